@@ -1,0 +1,9 @@
+"""What bigcluster raises and warns about."""
+
+
+class InputError(ValueError):
+    """A mistake that the user can mend. Its message is one line that names the cause."""
+
+
+class DataWarning(UserWarning):
+    """Something about the data that leaves the result valid but may surprise."""
