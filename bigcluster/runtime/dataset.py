@@ -1,0 +1,126 @@
+"""A source with its memory plan: what every method makes its passes over."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bigcluster.runtime.blocks import Block, Job, LabelSink, Span
+from bigcluster.runtime.budget import memory_budget
+from bigcluster.runtime.cluster import active_client, run_on_cluster
+from bigcluster.runtime.local import LocalRows
+from bigcluster.runtime.plan import Demand, balanced_rows, make_plan, row_cost
+from bigcluster.runtime.threads import parallel_map
+from bigcluster.runtime.tree import MergeTree
+from bigcluster.sources import Source
+
+T = TypeVar("T")
+
+
+class Dataset:
+    """Rows in blocks. A pass calls `chunk` on every block and merges the results in a fixed tree.
+
+    `chunk` and `combine` are pure and picklable, and `combine(left, right)` leaves its arguments unchanged.
+    """
+
+    def __init__(
+        self, source: Source, weights: Source | None, demand: Demand, memory_limit: str | int | None = None
+    ) -> None:
+        self.source, self.weights = source, weights
+        self.n_rows, self.n_features, self.dtype = source.n_rows, source.n_features, source.dtype
+        self.memory_limit = memory_budget(memory_limit)
+        plan = make_plan(source.layout, weights.layout if weights else None, demand, self.memory_limit)
+        self.block_rows = plan.block_rows  # of every block but the last
+        self.n_blocks = plan.n_blocks
+        self.resident = plan.resident  # all rows fit in the budget, so passes are cheap
+        self.spare_bytes = plan.spare_bytes  # what the driver may spend on a sample, summary and solver
+        self.passes = 0
+        self._plan = plan
+        self._local = LocalRows(source, weights, plan)
+
+    def reduce(self, phase: str, chunk: Callable[[Block], T], combine: Callable[[T, T], T]) -> T:
+        self.passes += 1
+        return self._run(phase, Job(chunk, combine, None, self.dtype))
+
+    def label(
+        self,
+        phase: str,
+        chunk: Callable[[Block], tuple[np.ndarray, T]],
+        combine: Callable[[T, T], T],
+        sink: LabelSink,
+    ) -> T:
+        """A pass whose `chunk` also gives the block's labels, which go to `sink`."""
+        self.passes += 1
+        return self._run(phase, Job(chunk, combine, sink, self.dtype))
+
+    def take(self, row_numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The rows with these sorted numbers, and their weights."""
+        if not len(row_numbers):
+            return np.empty((0, self.n_features), self.dtype), np.empty(0) if self.weights else None
+        # Counted alike on threads and on workers, since a budget of passes decides the result.
+        if not (self.source.in_memory or (self.resident and self.passes)):
+            self.passes += 1
+        if self.source.in_memory or (self.resident and active_client() is None):
+            _, rows, weights = self._local.whole()
+            picked = rows.take(row_numbers, axis=0) if rows.flags.c_contiguous else rows[row_numbers]
+            if weights is not None:
+                weights = Span(0, rows[:0], weights).block(self.dtype).weights[row_numbers]  # type: ignore[index]
+            return Span(0, picked, None).block(self.dtype).rows, weights
+        parts = self._run("Sampling", Job(partial(_pick, row_numbers), add, None, self.dtype))
+        weights = np.concatenate([part.weights for part in parts]) if self.weights else None
+        return np.concatenate([part.rows for part in parts]), weights
+
+    def map(self, chunk: Callable[[Block], np.ndarray], dtype: DTypeLike, width: int | None = None) -> Any:
+        """A value, or `width` values, for each row: numpy for data in memory, else a lazy dask array."""
+        row_shape = () if width is None else (width,)
+        if not self.source.in_memory:
+            from bigcluster.runtime.lazy import lazy_map
+
+            return lazy_map(self.source, self.weights, self._plan, chunk, np.dtype(dtype), row_shape)
+        if self.n_blocks == 1:
+            return np.asarray(chunk(self._local.whole().block(self.dtype)), dtype)
+        out = np.empty((self.n_rows, *row_shape), dtype)
+
+        def store(block: Block) -> None:
+            out[block.start : block.start + len(block.rows)] = chunk(block)
+
+        self._local.run("Computing", Job(store, lambda left, right: None, None, self.dtype))
+        return out
+
+    def _run(self, name: str, job: Job) -> Any:
+        small = self.n_blocks == 1 and self.source.in_memory
+        if small or (client := active_client()) is None:
+            return self._local.run(name, job)
+        return run_on_cluster(client, self.source, self.weights, self._plan, name, job)
+
+
+def _pick(row_numbers: np.ndarray, block: Block) -> list[Block]:
+    first, last = np.searchsorted(row_numbers, [block.start, block.start + len(block.rows)])
+    chosen = row_numbers[first:last] - block.start
+    return [Block(block.start, block.rows[chosen], None if block.weights is None else block.weights[chosen])]
+
+
+def reduce_rows(
+    rows: np.ndarray,
+    weights: np.ndarray | None,
+    work_per_row: int,
+    chunk: Callable[[Block], T],
+    combine: Callable[[T, T], T],
+) -> T:
+    """The same pass over rows and weights that the driver holds in their working types, on local threads."""
+    n_rows, n_features = rows.shape
+    step = balanced_rows(n_rows, row_cost(work_per_row, n_features))
+    if step >= n_rows:
+        return chunk(Block(0, rows, weights))
+    starts = range(0, n_rows, step)
+    tree = MergeTree(len(starts), combine)
+
+    def work(start: int) -> None:
+        part = slice(start, start + step)
+        tree.add(start // step, chunk(Block(start, rows[part], None if weights is None else weights[part])))
+
+    parallel_map(work, starts)
+    return tree.root()

@@ -1,0 +1,124 @@
+"""A zarr array of either format, alone or inside a group."""
+
+import math
+import warnings
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import LocalStore
+
+from bigcluster.errors import DataWarning, InputError
+from bigcluster.sources.base import Source
+from bigcluster.sources.zarr_chunks import ChunkFiles, chunk_files
+from bigcluster.sources.zarr_survey import survey
+
+BATCH_BYTES = 4 * 2**20
+
+
+class ZarrSource(Source):
+    def __init__(self, array: zarr.Array) -> None:
+        self.path = folder_of(array)
+        self.portable = self.path is not None
+        super().__init__(str(self.path or "the zarr array"), array.shape, np.dtype(array.dtype))
+        self._array = array
+        self._files: ChunkFiles | None = chunk_files(array, self.path) if self.path else None
+        self._chunk_shape = (*array.chunks, 1)[:2]
+        self.chunk_rows = min(self._chunk_shape[0], self.n_rows)
+        chunk_bytes = math.prod(self._chunk_shape) * self.stored_dtype.itemsize
+        # A chunk is held encoded and decoded. zarr's own reader makes further copies, on other threads.
+        self.buffer_bytes = 2 * chunk_bytes if self._files else 4 * max(chunk_bytes, BATCH_BYTES)
+        self.fingerprint, n_stored = survey(array, self.path)
+        self._report_absent(array, n_stored)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An opened array whose folder a worker lacks would read as fill values, with no error.
+        return {key: value for key, value in self.__dict__.items() if key != "_array" or not self.portable}
+
+    @cached_property
+    def _array(self) -> zarr.Array:
+        self.check_visible()
+        return zarr.open_array(LocalStore(str(self.path), read_only=True), mode="r")
+
+    def current_fingerprint(self) -> str:
+        return survey(self._array, self.path)[0]
+
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        height, width = self._chunk_shape
+        stop = start + len(out)
+        # zarr's own reader is slow to call, so it gets many small chunks at once.
+        step = height * (1 if self._files else max(1, BATCH_BYTES // (height * width * out.itemsize)))
+        for top, left in product(range(start - start % step, stop, step), range(0, self.n_features, width)):
+            low, high = max(top, start), min(top + step, stop)
+            part = out[low - start : high - start, left : left + width]
+            if not (self._files and self._files.read_into(part, (top // height, left // width), low - top)):
+                self._read_with_zarr(part, low, left)
+        self.check_visible()
+
+    def _read_with_zarr(self, out: np.ndarray, start: int, left: int) -> None:
+        array, stop = self._array, start + len(out)
+        region = (slice(start, stop), slice(left, left + out.shape[1]))
+        try:
+            out[:] = np.reshape(array[region[: array.ndim]], out.shape)
+        except MemoryError:
+            raise
+        except Exception as error:  # each codec has errors of its own
+            height = self._chunk_shape[0]
+            edge = (start // height + 1) * height
+            if edge < stop:  # halve the region until the error is in one chunk
+                middle = max(edge, (start + stop) // 2 // height * height)
+                self._read_with_zarr(out[: middle - start], start, left)
+                self._read_with_zarr(out[middle - start :], middle, left)
+                return
+            stored = array.shards or array.chunks
+            key = array.metadata.encode_chunk_key(tuple(map(int.__floordiv__, (start, left), stored)))
+            cause = " ".join(str(error).split())
+            raise InputError(f"chunk {key} of {self.name} is corrupt or unreadable: {cause}") from error
+
+    def _report_absent(self, array: zarr.Array, n_stored: int) -> None:
+        stored = array.shards or array.chunks
+        expected = math.prod(-(-size // step) for size, step in zip(array.shape, stored, strict=True))
+        if n_stored < expected:
+            warnings.warn(
+                f"{expected - n_stored:,} of {expected:,} {'shards' if array.shards else 'chunks'} of "
+                f"{self.name} are absent and read as the fill value, {array.fill_value or 0}",
+                DataWarning,
+                stacklevel=2,
+            )
+
+
+def folder_of(node: zarr.Array | zarr.Group) -> Path | None:
+    return (node.store.root / node.path).absolute() if isinstance(node.store, LocalStore) else None
+
+
+def open_folder(path: Path, name: str | None) -> ZarrSource:
+    try:
+        node = zarr.open(LocalStore(path, read_only=True), mode="r")
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is not a zarr store: it has no zarr.json, .zarray or .zgroup") from error
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"{path} has zarr metadata that cannot be read: {error}") from error
+    return open_node(node, name)
+
+
+def open_node(node: zarr.Array | zarr.Group, name: str | None) -> ZarrSource:
+    """The array itself, the group's array of that name, or the group's only 2-D array."""
+    place = folder_of(node) or "the zarr store"
+    if isinstance(node, zarr.Array):
+        if name is not None:
+            raise InputError(f"array={name!r} names an array in a group, but {place} is itself an array")
+        return ZarrSource(node)
+    with warnings.catch_warnings(action="ignore"):  # about stray files in the group's folder
+        arrays = {key: item for key, item in node.members(max_depth=None) if isinstance(item, zarr.Array)}
+    if name is None:
+        wanted = [key for key, item in arrays.items() if item.ndim == 2 or len(arrays) == 1]
+    else:
+        wanted = [key for key in arrays if key == name.strip("/")]
+    if len(wanted) == 1:
+        return ZarrSource(arrays[wanted[0]])
+    listing = ", ".join(f"{key} {arrays[key].shape}" for key in sorted(arrays)[:8]) or "no arrays"
+    problem = "is a group, so name one of its arrays" if name is None else f"has no array {name!r}"
+    raise InputError(f"{place} {problem}; it holds {listing}{', ...' if len(arrays) > 8 else ''}")
