@@ -94,9 +94,23 @@ def _recentre(centers: np.ndarray, sums: np.ndarray, stats: np.ndarray) -> float
     return within / (within + between) if between > 0 else 0.0
 
 
-@kernel(lambda real: (reads(real, 2), reads(types.float64), _parts_type(real), reads(types.int64), *[types.intp] * 3))
+@kernel(
+    lambda real: (
+        reads(real, 2),
+        reads(types.float64),
+        _parts_type(real),
+        reads(types.int64),
+        *[types.intp] * 3,
+    )
+)
 def split_parts(
-    rows: np.ndarray, weights: np.ndarray, parts: Parts, slots: np.ndarray, trained: int, steps: int, seed: int
+    rows: np.ndarray,
+    weights: np.ndarray,
+    parts: Parts,
+    slots: np.ndarray,
+    trained: int,
+    steps: int,
+    seed: int,
 ) -> None:
     """Split the parts in `slots` by `steps` of k-means on `trained` rows a centre. Rows must be finite."""
     for slot in slots:
@@ -123,7 +137,10 @@ def split_parts(
             if quotas[child]:
                 parts.spans[slot, START], parts.spans[slot, STOP] = start, stop
                 parts.spans[slot, QUOTA] = min(quotas[child], max(quota - 1, 1))
-                parts.weights[slot], parts.scatters[slot] = stats[child, WEIGHT], max(stats[child, ERROR], 0.0)
+                parts.weights[slot], parts.scatters[slot] = (
+                    stats[child, WEIGHT],
+                    max(stats[child, ERROR], 0.0),
+                )
                 for f in range(rows.shape[1]):
                     parts.centers[slot, f] = centers[child, f]
             start, slot = stop, slot + quotas[child]

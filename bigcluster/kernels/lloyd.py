@@ -100,7 +100,18 @@ def _pull(centers: np.ndarray, sums: np.ndarray, stats: np.ndarray) -> tuple[flo
     return error, gain, settled
 
 
-@kernel(lambda real: (*_rows_type(real), reads(types.int32), reads(types.float64), *[real[:, ::1]] * 2, _TABLE, _TABLE, _FLOATS, _RULE))
+@kernel(
+    lambda real: (
+        *_rows_type(real),
+        reads(types.int32),
+        reads(types.float64),
+        *[real[:, ::1]] * 2,
+        _TABLE,
+        _TABLE,
+        _FLOATS,
+        _RULE,
+    )
+)
 def advance(
     rows: np.ndarray, weights: np.ndarray, members: np.ndarray, labels: np.ndarray, distances: np.ndarray,
     centers: np.ndarray, means: np.ndarray, sums: np.ndarray, stats: np.ndarray, course: np.ndarray, rule: Rule,
@@ -111,7 +122,9 @@ def advance(
     """
     # An empty cluster outweighs the budget, by a number of steps that is enough to fill every one.
     may_fill = course[STEPS] < rule.max_iter + len(centers)
-    filled = may_fill and _fill_empty_clusters(rows, weights, members, labels, distances, centers, sums, stats)
+    filled = may_fill and _fill_empty_clusters(
+        rows, weights, members, labels, distances, centers, sums, stats
+    )
     error, gain, settled = _pull(centers, sums, stats)
     if not filled:
         if settled:

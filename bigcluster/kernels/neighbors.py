@@ -1,16 +1,19 @@
-"""Each row's few nearest centres, by float32 scores alone: good for guiding a search, not for labels."""
+"""More than the nearest centre: the few nearest, or the distances to all."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from bigcluster.kernels.codebook import Codebook, codebook_type
+from bigcluster.kernels.codebook import TINY, Codebook, codebook_type
 from bigcluster.kernels.cpu import GROUP, TILE
 from bigcluster.kernels.jit import inlined, kernel, reads
-from bigcluster.kernels.rows import aligned
+from bigcluster.kernels.rows import WIDE, aligned, is_finite, rough_distance, squared_distance
 from bigcluster.kernels.simd import full, lanes_at_most, load, maximum, minimum, store, where_at_most
 from bigcluster.kernels.tile import fill, lower_from_floats, make_tile
+
+CACHED_ROWS = 8
 
 
 @inlined
@@ -27,7 +30,10 @@ def _insert(score: Any, j: int, scores: np.ndarray, labels: np.ndarray) -> None:
 
 @kernel(lambda real: (reads(real, 2), codebook_type(real), types.intp))
 def nearby(rows: np.ndarray, book: Codebook, count: int) -> np.ndarray:
-    """The numbers of `count` centres for each finite row, nearest first. There must be that many."""
+    """The numbers of `count` centres for each finite row, nearest first. There must be that many.
+
+    Float32 scores alone decide, which is good for guiding a search but not for labels.
+    """
     tile, everything = make_tile(book), np.empty(0, np.int64)
     scores, labels = aligned(count * TILE, np.float32), aligned(count * TILE, np.float32)
     found = np.empty((len(rows), count), np.int32)
@@ -47,3 +53,25 @@ def nearby(rows: np.ndarray, book: Codebook, count: int) -> np.ndarray:
             for rank in range(count):
                 found[first + lane, rank] = min(labels[rank * TILE + lane], len(book.centers) - 1)
     return found
+
+
+@kernel(lambda real: (reads(real, 2), codebook_type(real), real[:, ::1]))
+def all_distances(rows: np.ndarray, book: Codebook, found: np.ndarray) -> int:
+    """Fill `found`, from differences. Return how many rows are not finite and got NaN."""
+    skipped = 0
+    for first in range(0, len(rows), CACHED_ROWS):
+        last = min(first + CACHED_ROWS, len(rows))
+        for j in range(len(book.centers)):
+            for row in range(first, last):
+                rough = (
+                    rough_distance(rows, row, book.centers, j, book.scale) if rows.shape[1] > WIDE else 0.0
+                )
+                exact = not TINY < rough < np.inf
+                squared = squared_distance(rows, row, book.centers, j) if exact else rough / book.scale**2
+                found[row, j] = math.sqrt(squared)
+        for row in range(first, last):
+            if not is_finite(rows, row):
+                skipped += 1
+                for j in range(len(book.centers)):
+                    found[row, j] = np.nan
+    return skipped

@@ -12,7 +12,15 @@ from numba import types
 from bigcluster.kernels.codebook import REACH, TINY, Codebook, codebook_type
 from bigcluster.kernels.cpu import GROUP, TILE
 from bigcluster.kernels.jit import helper, inlined, kernel, reads
-from bigcluster.kernels.rows import add_difference, aligned, is_finite, member, rough_distance, squared_distance, weight_of
+from bigcluster.kernels.rows import (
+    add_difference,
+    aligned,
+    is_finite,
+    member,
+    rough_distance,
+    squared_distance,
+    weight_of,
+)
 from bigcluster.kernels.simd import (
     first_lane,
     full,
@@ -67,12 +75,18 @@ def _scan(tile: Tile, book: Codebook, slack: Any, steps: Any, use_bytes: bool, s
     length, upper = 0, full(slack, np.inf)
     for group in range(len(book.terms) // GROUP):
         j = group * GROUP
-        lower = lower_from_bytes(tile, book, j, slack, steps) if use_bytes else lower_from_floats(tile, book, j, slack)
+        lower = (
+            lower_from_bytes(tile, book, j, slack, steps)
+            if use_bytes
+            else lower_from_floats(tile, book, j, slack)
+        )
         # Always written, and kept only if it matters: a branch here would often be mispredicted.
         shortlist.groups[np.uint64(length)] = j
         for i in range(GROUP):
             store(shortlist.lower, (length * GROUP + i) * TILE, lower[i])
-            upper = minimum(multiply_add(slack, np.float32(2) * book.terms[np.uint64(j + i), REACH], lower[i]), upper)
+            upper = minimum(
+                multiply_add(slack, np.float32(2) * book.terms[np.uint64(j + i), REACH], lower[i]), upper
+            )
         least = minimum(minimum(lower[0], lower[1]), minimum(lower[2], lower[3]))
         length += lanes_at_most(least, upper) != 0
     return length, upper
@@ -135,7 +149,9 @@ def _label_tile(
     """Fill `shortlist.labels`. Return whether bytes served."""
     norms, largest = fill(tile, rows, members, first, book)
     while True:
-        steps, slack = quantise(tile, norms, largest, book) if use_bytes else (norms, float_slack(norms, book))
+        steps, slack = (
+            quantise(tile, norms, largest, book) if use_bytes else (norms, float_slack(norms, book))
+        )
         length, upper = _scan(tile, book, slack, steps, use_bytes, shortlist)
         counts = _count_candidates(shortlist, length, upper)
         if not use_bytes or (lane_sum(counts) - TILE) * ROW_BY_ROW < TILE * len(book.centers):

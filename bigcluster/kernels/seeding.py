@@ -1,4 +1,6 @@
-"""First centres by k-means++: rows drawn by weight times squared distance from those drawn so far."""
+"""Choose rows that lie apart: by k-means++, or as leaders."""
+
+import math
 
 import numpy as np
 from numba import types
@@ -20,7 +22,10 @@ def _draw(shares: np.ndarray, target: float) -> int:
 def spread_out(
     rows: np.ndarray, weights: np.ndarray, members: np.ndarray, k: int, trials: int, seed: int
 ) -> np.ndarray:
-    """Draw `k` centres, each the best of `trials`. They repeat only if too few rows differ."""
+    """Draw `k` centres by weight times squared distance from the earlier ones, each the best of `trials`.
+
+    They repeat only if too few rows differ.
+    """
     n = len(members) or len(rows)
     centers = np.empty((k, rows.shape[1]), rows.dtype)
     shares, trial, best, total = np.empty(n), np.empty(n), np.empty(n), 0.0
@@ -43,3 +48,16 @@ def spread_out(
         for f in range(rows.shape[1]):
             centers[j, f] = rows[chosen, f]
     return centers
+
+
+@kernel(lambda real: (reads(real, 2), types.float64))
+def first_leaders(rows: np.ndarray, radius: float) -> np.ndarray:
+    """The rows that have no earlier leader within `radius`. Quadratic, and so for a few rows only."""
+    leaders, count = np.empty(len(rows), np.int64), 0
+    for row in range(len(rows)):
+        nearest = np.inf
+        for leader in leaders[:count]:
+            nearest = min(nearest, squared_distance(rows, row, rows, leader))
+        leaders[count] = row
+        count += math.sqrt(nearest) > radius
+    return leaders[:count]

@@ -176,13 +176,17 @@ def load_columns(_: Any, rows: Any, starts: Any, column: Any, origin: Any, scale
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = args[2]
-        row_starts = [builder.load(_address(context, builder, starts, args[1], _INT(i))) for i in range(LANES)]
+        row_starts = [
+            builder.load(_address(context, builder, starts, args[1], _INT(i))) for i in range(LANES)
+        ]
         addresses = [_address(context, builder, rows, args[0], builder.add(at, first)) for at in row_starts]
         width = builder.extract_value(context.make_array(rows)(context, builder, args[0]).shape, 1)
         addresses.append(_address(context, builder, origin, args[3], first))
         *values, shift = _read_first(builder, addresses, kind, builder.sub(width, first))
         factor = _spread(builder, args[4], LANES)
-        values = [_convert(builder, builder.fmul(builder.fsub(x, shift), factor), narrow.llvm) for x in values]
+        values = [
+            _convert(builder, builder.fmul(builder.fsub(x, shift), factor), narrow.llvm) for x in values
+        ]
         # Interleaving the two halves log2(LANES) times transposes the square.
         half = LANES // 2
         zips = [[low + i // 2 + LANES * (i % 2) for i in range(LANES)] for low in (0, half)]
@@ -263,7 +267,9 @@ def multiply_add(_: Any, a: Any, b: Any, total: Any) -> Any:
 def lane_sum(_: Any, x: Any) -> Any:
     def build(builder: Any, x: Any) -> Any:
         while (half := x.type.count // 2) > 0:
-            x = builder.fadd(_shuffle(builder, x, x, range(half)), _shuffle(builder, x, x, range(half, 2 * half)))
+            x = builder.fadd(
+                _shuffle(builder, x, x, range(half)), _shuffle(builder, x, x, range(half, 2 * half))
+            )
         return builder.extract_element(x, _INT(0))
 
     return _lanewise(build, x, result=x.element)

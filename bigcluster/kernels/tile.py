@@ -42,7 +42,7 @@ class Tile(NamedTuple):
 @helper
 def make_tile(book: Codebook) -> Tile:
     floats = aligned(round_up(book.floats.shape[1], LANES) * TILE, np.float32)
-    return Tile(np.empty(2*TILE, np.int64), floats, aligned(book.words.shape[1] * TILE, np.int32))
+    return Tile(np.empty(2 * TILE, np.int64), floats, aligned(book.words.shape[1] * TILE, np.int32))
 
 
 @inlined
@@ -111,13 +111,20 @@ def _start(book: Codebook, j: int, slack: Any) -> Any:
 @inlined
 def lower_from_floats(tile: Tile, book: Codebook, j: int, slack: Any) -> Any:
     """Lower bounds on the scores of the four centres from `j` on."""
-    starts = _start(book, j, slack), _start(book, j + 1, slack), _start(book, j + 2, slack), _start(book, j + 3, slack)
+    starts = (
+        _start(book, j, slack),
+        _start(book, j + 1, slack),
+        _start(book, j + 2, slack),
+        _start(book, j + 3, slack),
+    )
     return _add_products(tile.floats, book.floats, j, starts)
 
 
 @inlined
 def _finish(products: Any, book: Codebook, j: int, slack: Any, steps: Any) -> Any:
-    return multiply_add(convert(steps, products) * steps, book.terms[np.uint64(j), STEP], _start(book, j, slack))
+    return multiply_add(
+        convert(steps, products) * steps, book.terms[np.uint64(j), STEP], _start(book, j, slack)
+    )
 
 
 @inlined

@@ -1,0 +1,1 @@
+"""Methods that cluster a summary in memory, honouring its weights."""

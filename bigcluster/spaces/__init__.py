@@ -1,0 +1,1 @@
+"""Distances, and the mergeable statistics of a centre."""

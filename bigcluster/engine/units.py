@@ -1,0 +1,47 @@
+"""Float64 values whose squares overflow or vanish are clustered in other units, a power of two apart."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from bigcluster.engine.outcome import Outcome
+from bigcluster.runtime import Block, Dataset
+from bigcluster.spaces.screening import LARGEST, OutOfRange, magnitude
+
+
+def factor_for(largest: float) -> float:
+    """What to multiply by when this is the largest magnitude. It leaves most room for smaller values."""
+    if largest == 0 or 1 / LARGEST <= largest <= LARGEST:
+        return 1.0
+    return math.ldexp(1.0, min(300 - math.frexp(largest)[1], 1000))
+
+
+def scaled(factor: float, rows: np.ndarray) -> np.ndarray:
+    return rows if factor == 1 else np.multiply(rows, factor, dtype=np.float64)
+
+
+def _block_magnitude(block: Block) -> float:
+    return magnitude(block.rows)
+
+
+def in_safe_units(
+    run: Callable[[Dataset, float], Outcome], data: Dataset, given: np.ndarray | None
+) -> tuple[Outcome, float]:
+    """Call `run(data, 1)`, and if that goes out of range, again with the data times a better factor.
+
+    `given` holds any centres that `run` must multiply too.
+    """
+    outcome = None
+    try:
+        outcome = run(data, 1.0)
+        if outcome.centers.dtype == np.float32 or magnitude(outcome.centers) >= 1 / LARGEST:
+            return outcome, 1.0
+    except OutOfRange:
+        pass
+    largest = data.reduce("Measuring", _block_magnitude, max)
+    factor = factor_for(largest if given is None else max(largest, magnitude(given)))
+    if outcome is None or factor != 1:
+        outcome = run(data.through(partial(scaled, factor)), factor)
+    return outcome, factor

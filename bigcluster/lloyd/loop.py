@@ -1,0 +1,79 @@
+"""Iterate to convergence. The rule for each step is `kernels.lloyd.advance`, whatever holds the rows."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bigcluster.kernels import lloyd
+from bigcluster.kernels.lloyd import Rule
+from bigcluster.kernels.search import ERROR, WEIGHT
+from bigcluster.lloyd.passes import N_STRAYS, total_rows
+from bigcluster.spaces.euclidean import ALL_ROWS, Totals
+
+WORTH_THREADS = 1e8
+"""Multiply-adds in one iteration, beyond which it is spread over the cores."""
+
+_REASONS = {lloyd.NO_CHANGE: "no_change", lloyd.ERROR_TOL: "error_tol", lloyd.MAX_ITER: "max_iter"}
+
+
+class Refined(NamedTuple):
+    centers: np.ndarray
+    totals: Totals
+    """Of these very centres."""
+    steps: int
+    reason: str
+
+
+def refine(
+    total: Callable[[np.ndarray, int], Totals],
+    centers: np.ndarray,
+    rule: Rule,
+    least_shift: float = 0.0,
+    totals: Totals | None = None,
+) -> Refined:
+    """Alternate `total(centers, n_strays)` and a step, starting from `totals` if they are known.
+
+    Beside the rule's own reasons, a step whose squared length is at most `least_shift` is the last.
+    """
+    centers, means, course = centers.copy(), centers.copy(), np.zeros(4)
+    reasons = _REASONS
+    while True:
+        sums, stats, _, strays = totals = totals or total(centers, N_STRAYS)
+        candidates = strays.rows, strays.weights, ALL_ROWS, strays.labels, strays.distances
+        # Filling an empty cluster edits the totals, which may be a worker's read-only buffers.
+        sums, stats = np.require(sums, requirements="W"), np.require(stats, requirements="W")
+        if stop := lloyd.advance(*candidates, centers, means, sums, stats, course, rule):
+            return Refined(centers, totals, int(course[lloyd.STEPS]), reasons[stop])
+        if course[lloyd.SHIFT] <= least_shift:
+            centers[:] = means
+            rule, reasons = (
+                rule._replace(max_iter=int(course[lloyd.STEPS])),
+                _REASONS | {lloyd.MAX_ITER: "tol"},
+            )
+        totals = None
+
+
+class Clusters(NamedTuple):
+    centers: np.ndarray
+    weights: np.ndarray
+    errors: np.ndarray
+    error: float
+    steps: int
+
+
+def work_per_row(k: int, d: int) -> int:
+    """What assigning one row costs, in multiply-adds."""
+    return k * (d + 3) + 30 * d + 500
+
+
+def settle(rows: np.ndarray, weights: np.ndarray, centers: np.ndarray, rule: Rule) -> Clusters:
+    """Run k-means on finite rows that this process holds."""
+    if len(rows) * work_per_row(*centers.shape) < WORTH_THREADS:
+        centers = centers.copy()
+        *_, stats, steps = lloyd.converge(rows, weights, ALL_ROWS, centers, rule)
+    else:
+        centers, (_, stats, *_), steps, _ = refine(partial(total_rows, rows, weights), centers, rule)
+    errors = stats[:, ERROR].copy()
+    return Clusters(centers, stats[:, WEIGHT].copy(), errors, float(errors.sum()), steps)
