@@ -1,0 +1,35 @@
+"""Turn Ctrl-C, a kill and a closed terminal into an exception, so that the run cleans up after itself."""
+
+import math
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+_SECONDS_TO_CLEAN_UP = 2.0
+
+
+class Stopped(KeyboardInterrupt):
+    """Libraries cancel their work on a KeyboardInterrupt."""
+
+
+@contextmanager
+def stop_on_signals() -> Iterator[list[signal.Signals]]:
+    """Yield the list of signals received so far."""
+    received: list[signal.Signals] = []
+    last_raised = -math.inf
+
+    def stop(number: int, frame: object) -> None:
+        nonlocal last_raised
+        received.append(signal.Signals(number))
+        # `timeout` and impatient fingers send a second signal, which would break off the clean-up.
+        if time.monotonic() - last_raised > _SECONDS_TO_CLEAN_UP:
+            last_raised = time.monotonic()
+            raise Stopped
+
+    with ExitStack() as restore:
+        for number in signal.Signals:
+            # `nohup` ignores SIGHUP, and means it.
+            if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+                restore.callback(signal.signal, number, signal.signal(number, stop))
+        yield received
