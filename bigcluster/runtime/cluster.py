@@ -1,18 +1,20 @@
 """A pass on the workers of a distributed cluster."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 from uuid import uuid4
 
 import dask.base
+import numpy as np
+from dask.core import literal
 
 from bigcluster.errors import InputError
 from bigcluster.runtime import worker
 from bigcluster.runtime.blocks import Job, LabelArray
-from bigcluster.runtime.graph import current_worker, span_tasks
+from bigcluster.runtime.graph import Graph, current_worker, row_inputs, span_bounds
 from bigcluster.runtime.local import check_unchanged
 from bigcluster.runtime.plan import Plan
 from bigcluster.runtime.progress import phase
@@ -45,47 +47,77 @@ def use_scheduler(address: str) -> Iterator[None]:
         yield
 
 
-def run_on_cluster(
-    client: Any, source: Source, weights: Source | None, plan: Plan, name: str, job: Job
-) -> Any:
-    from distributed import as_completed
+class ClusterRows:
+    def __init__(self, client: Any, source: Source, weights: Source | None, plan: Plan) -> None:
+        self.client, self.source, self.weights, self.plan = client, source, weights, plan
+        _wait_for_a_worker(client)
+        self._task_rows = _task_rows(source, plan, sum(client.nthreads().values()))
+        self._sent = {each: self._send(each) for each in (source, weights) if each and each.in_memory}
 
-    _wait_for_a_worker(client)
-    token = uuid4().hex
-    sink = job.sink if isinstance(job.sink, LabelArray) else None
-    work = worker.Work(token, job._replace(sink=None) if sink else job, plan, sends_labels=sink is not None)
-    graph, spans = span_tasks(source, weights, _task_rows(source, plan, sum(client.nthreads().values())))
-    graph[shared := f"bigcluster-job-{token}"] = (partial(_identity, work),)
-    level = [(f"bigcluster-blocks-{token}", index) for index in range(len(spans))]
-    receipts = [(f"bigcluster-receipt-{token}", index) for index in range(len(spans))]
-    for key, receipt, span in zip(level, receipts, spans, strict=True):
-        graph[key] = (worker.run_span, shared, span)
-        graph[receipt] = (worker.receipt, key)
-    while len(level) > 1:
-        groups = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
-        level = [(f"bigcluster-merge-{token}", len(graph) + index) for index in range(len(groups))]
-        graph.update({key: (worker.merge, shared, group) for key, group in zip(level, groups, strict=True)})
-    graph[root := f"bigcluster-result-{token}"] = (worker.root, level[0])
+    def run(self, name: str, job: Job) -> Any:
+        from distributed import as_completed
 
-    with phase(name, plan.n_rows) as advance:
-        futures = client.get(graph, [root, *receipts], sync=False)
-        try:
-            for _, (n_rows, labels) in as_completed(futures[1:], with_results=True):
-                for start, values in labels:
-                    sink.write(start, values)  # type: ignore[union-attr]
-                advance(n_rows)
-            result = futures[0].result()
-        except BaseException:
-            with suppress(Exception):  # a cluster that is gone must not hide the first error
-                client.cancel(futures)
-                client.run(worker.halt, token, on_error="ignore")
-            raise
-    check_unchanged(source, weights)
-    return result
+        client = self.client
+        self._check_origins()
+        sink = job.sink if isinstance(job.sink, LabelArray) else None
+        work = worker.Work(uuid4().hex, job._replace(sink=None) if sink else job, self.plan, bool(sink))
+        with phase(name, self.plan.n_rows) as advance:
+            root, *receipts = client.get(*self._graph(work), sync=False)
+            try:
+                for receipt in as_completed(receipts):
+                    n_rows, labels = receipt.result()
+                    receipt.release()
+                    if sink is not None:
+                        for start, values in labels:
+                            sink.write(start, values)
+                    advance(n_rows)
+                result = root.result()
+            except BaseException:
+                with suppress(Exception):  # a cluster that is gone must not hide the first error
+                    client.cancel([root, *receipts])
+                    client.run(worker.halt, work.token, on_error="ignore")
+                raise
+        check_unchanged(self.source, self.weights)
+        return result
 
+    def _graph(self, work: worker.Work) -> tuple[Graph, list[Any]]:
+        """The tasks, and the keys of the result and of a small receipt from each task that reads."""
+        shared, blocks, receipt, merge, root = (
+            f"bigcluster-{step}-{work.token}" for step in ("job", "blocks", "receipt", "merge", "result")
+        )
+        graph: Graph = {shared: (literal(work),)}
+        bounds = span_bounds(self._task_rows, self.plan.n_rows)
+        inputs = [
+            self._sent[each]
+            if each in self._sent
+            else row_inputs(graph, each, self._task_rows, self.plan.n_rows)
+            for each in (self.source, self.weights)
+        ]
+        for index, (span, *given) in enumerate(zip(bounds, *inputs, strict=True)):
+            graph[blocks, index] = (worker.run_span, shared, *span, *given)
+            graph[receipt, index] = (worker.receipt, (blocks, index))
+        level = [(blocks, index) for index in range(len(bounds))]
+        while len(level) > 1:
+            groups = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
+            level = [(merge, len(graph) + index) for index in range(len(groups))]
+            for key, group in zip(level, groups, strict=True):
+                graph[key] = (worker.merge, shared, group)
+        graph[root] = (worker.root, level[0])
+        return graph, [root, *((receipt, index) for index in range(len(bounds)))]
 
-def _identity(value: Any) -> Any:
-    return value
+    def _send(self, source: Source) -> list[Any]:
+        """Send the driver's rows once for all passes: as tasks, since scattered data dies with a worker."""
+        name = f"bigcluster-rows-{uuid4().hex}"
+        parts = row_inputs({}, source, self._task_rows, source.n_rows)
+        graph = {(name, index): (np.asarray, part) for index, part in enumerate(parts)}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.get(graph, list(graph), sync=False)
+
+    def _check_origins(self) -> None:
+        """The user's own tasks read these, and would get fill values on a worker that lacks the path."""
+        for origin in [*self.source.origins, *(self.weights.origins if self.weights else ())]:
+            self.client.run(worker.check_visible, origin)
 
 
 def _task_rows(source: Source, plan: Plan, n_threads: int) -> int:

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bigcluster.runtime.blocks import Block, Job, LabelSink, Span
+from bigcluster.runtime.blocks import Block, Job, LabelSink
 from bigcluster.runtime.budget import memory_budget
-from bigcluster.runtime.cluster import active_client, run_on_cluster
+from bigcluster.runtime.cluster import ClusterRows, active_client
 from bigcluster.runtime.local import LocalRows
 from bigcluster.runtime.plan import Demand, balanced_rows, make_plan, row_cost
 from bigcluster.runtime.threads import parallel_map
 from bigcluster.runtime.tree import MergeTree
-from bigcluster.sources import Source
+from bigcluster.sources import Source, checked_weights
 
 T = TypeVar("T")
 
@@ -40,6 +40,7 @@ class Dataset:
         self.passes = 0
         self._plan = plan
         self._local = LocalRows(source, weights, plan)
+        self._cluster: ClusterRows | None = None
 
     def reduce(self, phase: str, chunk: Callable[[Block], T], combine: Callable[[T, T], T]) -> T:
         self.passes += 1
@@ -67,8 +68,8 @@ class Dataset:
             _, rows, weights = self._local.whole()
             picked = rows.take(row_numbers, axis=0) if rows.flags.c_contiguous else rows[row_numbers]
             if weights is not None:
-                weights = Span(0, rows[:0], weights).block(self.dtype).weights[row_numbers]  # type: ignore[index]
-            return Span(0, picked, None).block(self.dtype).rows, weights
+                weights = checked_weights(weights, 0)[row_numbers]
+            return np.require(picked, self.dtype, "CA"), weights
         parts = self._run("Sampling", Job(partial(_pick, row_numbers), add, None, self.dtype))
         weights = np.concatenate([part.weights for part in parts]) if self.weights else None
         return np.concatenate([part.rows for part in parts]), weights
@@ -94,7 +95,9 @@ class Dataset:
         small = self.n_blocks == 1 and self.source.in_memory
         if small or (client := active_client()) is None:
             return self._local.run(name, job)
-        return run_on_cluster(client, self.source, self.weights, self._plan, name, job)
+        if self._cluster is None or self._cluster.client is not client:
+            self._cluster = ClusterRows(client, self.source, self.weights, self._plan)
+        return self._cluster.run(name, job)
 
 
 def _pick(row_numbers: np.ndarray, block: Block) -> list[Block]:

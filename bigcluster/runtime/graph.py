@@ -15,44 +15,33 @@ from bigcluster.sources import Source
 Graph = dict[Any, Any]
 
 
-def span_tasks(source: Source, weights: Source | None, span_rows: int) -> tuple[Graph, list[Any]]:
-    """A graph, and a task on it for each span.
-
-    Every call makes new keys: dask reuses the result of a known key, even when the file has changed.
-    """
-    graph: Graph = {}
-    starts = range(0, source.n_rows, span_rows)
-    rows = _row_tasks(graph, source, starts)
-    weighting = [None] * len(starts) if weights is None else _row_tasks(graph, weights, starts)
-    return graph, [(_span, *parts) for parts in zip(starts, rows, weighting, strict=True)]
-
-
-def _row_tasks(graph: Graph, source: Source, starts: range) -> list[Any]:
-    bounds = [(start, min(start + starts.step, source.n_rows)) for start in starts]
+def row_inputs(graph: Graph, source: Source | None, span_rows: int, n_rows: int) -> list[Any]:
+    """For each span, what `load_span` takes as its rows or weights. Adds the tasks that this needs."""
+    starts = range(0, n_rows, span_rows)
+    if source is None:
+        return [None] * len(starts)
     if source.in_memory:
-        return [source.read(start, stop) for start, stop in bounds]
-    if (array := source.as_dask(starts.step)) is not None:
-        (array,) = dask.optimize(array)
-        graph.update(array.__dask_graph__())
-        return list(flatten(array.__dask_keys__()))
-    opened = f"bigcluster-open-{uuid4().hex}"
-    graph[opened] = (_unchanged, (literal(source),))
-    return [(_read, opened, start, stop) for start, stop in bounds]
+        return [source.read(start, start + span_rows) for start in starts]
+    if (array := source.as_dask(span_rows)) is None:
+        return [_add_opening(graph, source)] * len(starts)
+    checks = [_add_opening(graph, origin) for origin in source.origins]
+    (array,) = dask.optimize(array)
+    graph.update(array.__dask_graph__())
+    return [(_after, checks, key) for key in flatten(array.__dask_keys__())]
 
 
-def _unchanged(source: Source) -> Source:
-    source.check_visible(_worker_name())
-    source.check_unchanged()
-    return source
+def load_span(start: int, stop: int, rows: Source | np.ndarray, weights: Source | np.ndarray | None) -> Span:
+    def load(given: Source | np.ndarray) -> np.ndarray:
+        if not isinstance(given, Source):
+            return given
+        given.check_visible(_worker_name())
+        return given.read(start, stop)
+
+    return Span(start, load(rows), None if weights is None else load(weights))
 
 
-def _read(source: Source, start: int, stop: int) -> np.ndarray:
-    source.check_visible(_worker_name())
-    return source.read(start, stop)
-
-
-def _span(start: int, rows: Any, weights: Any) -> Span:
-    return Span(start, np.asarray(rows), None if weights is None else np.asarray(weights))
+def span_bounds(span_rows: int, n_rows: int) -> list[tuple[int, int]]:
+    return [(start, min(start + span_rows, n_rows)) for start in range(0, n_rows, span_rows)]
 
 
 def current_worker() -> Any:
@@ -61,6 +50,23 @@ def current_worker() -> Any:
         with suppress(ValueError):
             return sys.modules["distributed"].get_worker()
     return None
+
+
+def _add_opening(graph: Graph, source: Source) -> str:
+    # A new key every time: dask reuses the result of a known key, even when the file has changed.
+    key = f"bigcluster-open-{uuid4().hex}"
+    graph[key] = (_unchanged, (literal(source),))
+    return key
+
+
+def _unchanged(source: Source) -> Source:
+    source.check_visible(_worker_name())
+    source.check_unchanged()
+    return source
+
+
+def _after(checks: list[Source], rows: np.ndarray) -> np.ndarray:
+    return rows
 
 
 def _worker_name() -> str | None:

@@ -7,10 +7,9 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
 
-from bigcluster.runtime.blocks import Block, Span
-from bigcluster.runtime.graph import span_tasks
+from bigcluster.runtime.blocks import Block
+from bigcluster.runtime.graph import Graph, load_span, row_inputs, span_bounds
 from bigcluster.runtime.plan import Plan
 from bigcluster.runtime.threads import in_task
 from bigcluster.sources import Source
@@ -25,18 +24,21 @@ def lazy_map(
     row_shape: tuple[int, ...],
 ) -> da.Array:
     name = f"bigcluster-map-{uuid4().hex}"
-    graph, spans = span_tasks(source, weights, plan.span_rows)
     apply = partial(_apply, chunk, source.dtype, dtype, plan.block_rows)
     column = (0,) * len(row_shape)
-    graph.update({(name, index, *column): (apply, span) for index, span in enumerate(spans)})
+    graph: Graph = {}
+    inputs = [row_inputs(graph, each, plan.span_rows, plan.n_rows) for each in (source, weights)]
+    for index, (bounds, *given) in enumerate(
+        zip(span_bounds(plan.span_rows, plan.n_rows), *inputs, strict=True)
+    ):
+        graph[name, index, *column] = (apply, *bounds, *given)
     chunks = da.core.normalize_chunks((plan.span_rows, *row_shape), (plan.n_rows, *row_shape))
-    layers: Any = HighLevelGraph.from_collections(name, graph, dependencies=())
-    return da.Array(layers, name, chunks, meta=np.empty((0, *column), dtype))
+    return da.Array(graph, name, chunks, meta=np.empty((0, *column), dtype))
 
 
 def _apply(
-    chunk: Callable[[Block], np.ndarray], working: np.dtype, dtype: np.dtype, block_rows: int, span: Span
+    chunk: Callable[[Block], np.ndarray], working: np.dtype, dtype: np.dtype, block_rows: int, *inputs: Any
 ) -> np.ndarray:
     with in_task():
-        parts = [chunk(part.block(working)) for part in span.split(block_rows)]
+        parts = [chunk(part.block(working)) for part in load_span(*inputs).split(block_rows)]
     return np.concatenate(parts, dtype=dtype, casting="unsafe")

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from bigcluster.runtime.blocks import Job, Span
+from bigcluster.runtime.blocks import Job
+from bigcluster.runtime.graph import load_span
 from bigcluster.runtime.plan import Plan
 from bigcluster.runtime.threads import in_task
 from bigcluster.runtime.tree import MergeTree, Nodes
+from bigcluster.sources import Source
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ _running: Counter[str] = Counter()
 _halted: deque[str] = deque(maxlen=64)
 
 
-def run_span(work: Work, span: Span) -> Outcome:
+def run_span(work: Work, start: int, stop: int, rows: Any, weights: Any) -> Outcome:
     plan, outbox = work.plan, _Outbox()
     job = work.job._replace(sink=outbox) if work.sends_labels else work.job
     tree = MergeTree(plan.n_blocks, job.combine)
@@ -48,15 +50,17 @@ def run_span(work: Work, span: Span) -> Outcome:
         _running[work.token] += 1
     try:
         with in_task():
-            for part in span.split(plan.block_rows):
+            for part in load_span(start, stop, rows, weights).split(plan.block_rows):
                 if work.token in _halted:
                     break
                 tree.add(part.start // plan.block_rows, job.apply(part))
     finally:
         with _changed:
-            _running.__isub__(Counter([work.token]))
+            _running[work.token] -= 1
+            if not _running[work.token]:
+                del _running[work.token]
             _changed.notify_all()
-    return Outcome(tree.waiting, len(span.rows), tuple(outbox))
+    return Outcome(tree.waiting, stop - start, tuple(outbox))
 
 
 def receipt(outcome: Outcome) -> tuple[int, tuple[tuple[int, np.ndarray], ...]]:
@@ -74,6 +78,10 @@ def merge(work: Work, outcomes: list[Outcome]) -> Outcome:
 def root(outcome: Outcome) -> Any:
     (value,) = outcome.nodes.values()
     return value
+
+
+def check_visible(source: Source, dask_worker: Any) -> None:
+    source.check_visible(f"worker {dask_worker.address}")
 
 
 async def halt(token: str) -> None:

@@ -28,8 +28,8 @@ class Source:
     """A small, picklable description of rows, which a worker opens for itself."""
 
     in_memory = False  # a plain numpy array, so results are numpy too and not lazy
-    portable = True  # a worker can read it; otherwise the rows travel with the tasks
     path: Path | None = None
+    origins: tuple["Source", ...] = ()  # the stored arrays that a dask graph reads
     chunk_rows = 1
     buffer_bytes = 0
     fingerprint: str | None = None  # of the stored data when it was opened
@@ -80,6 +80,8 @@ class Source:
         return None
 
     def check_unchanged(self) -> None:
+        for origin in self.origins:
+            origin.check_unchanged()
         self.check_visible()
         if self.current_fingerprint() != self.fingerprint:
             raise InputError(f"{self.name} has changed since it was opened; run again on the new data")

@@ -1,7 +1,10 @@
 """A dask array."""
 
+import sys
 import threading
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +15,8 @@ from dask.optimization import cull
 
 from bigcluster.errors import InputError
 from bigcluster.sources.base import Source
+
+_preparing = threading.Lock()
 
 
 class DaskSource(Source):
@@ -29,16 +34,18 @@ class DaskSource(Source):
         self._row_edges = [0, *accumulate(heights)]
         self._column_edges = [0, *accumulate(widths)]
         self._graph: tuple[dict, list] | None = None
-        self._lock = threading.Lock()
+        self.origins = tuple(_stored_inputs(array))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return DaskSource, (self.array, self.name)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_graph": None}
 
     def as_dask(self, chunk_rows: int) -> Any:
-        return self.array.rechunk((chunk_rows, -1))
+        return self.array.map_blocks(_unmasked, meta=np.empty((0, 0), self.array.dtype)).rechunk(
+            (chunk_rows, -1)
+        )
 
     def read_into(self, out: np.ndarray, start: int) -> None:
-        with self._lock:
+        with _preparing:
             graph, keys = self._graph = self._graph or _prepare(self.array)
         edges, stop = self._row_edges, start + len(out)
         for index in range(bisect_right(edges, start) - 1, bisect_left(edges, stop)):
@@ -49,15 +56,33 @@ class DaskSource(Source):
             ):
                 if low == high or left == right:
                     continue
-                chunk = np.ma.asanyarray(dask.get(cull(graph, [key])[0], key))
+                chunk = _unmasked(dask.get(cull(graph, [key])[0], key))
                 if chunk.shape != (bottom - top, right - left):
                     expected = (bottom - top, right - left)
                     raise InputError(
                         f"{self.name} declares a chunk of shape {expected} that is {chunk.shape}"
                     )
-                if np.ma.is_masked(chunk):
-                    raise InputError(f"{self.name} has masked values: mark them as missing with NaN")
                 out[low - start : high - start, left:right] = chunk[low - top : high - top]
+
+
+def _unmasked(chunk: Any) -> np.ndarray:
+    if np.ma.is_masked(chunk):
+        raise InputError("the dask array has masked values: mark them as missing with NaN")
+    return np.asarray(chunk)
+
+
+def _stored_inputs(array: Any) -> Iterator[Source]:
+    """The zarr arrays that `from_zarr` put into the graph, so that changes to them are noticed."""
+    if "zarr" not in sys.modules:
+        return
+    from bigcluster.sources.zarr_array import ZarrSource
+
+    for name, layer in array.__dask_graph__().layers.items():
+        if name.startswith("original-"):
+            stored = getattr(layer[name], "value", layer[name])
+            if isinstance(stored, sys.modules["zarr"].Array):
+                with suppress(InputError):  # not a matrix of numbers until the graph makes it one
+                    yield ZarrSource(stored)
 
 
 def _prepare(array: Any) -> tuple[dict, list]:

@@ -1,6 +1,7 @@
 """Rows in a plain file: a .npy, or the file behind an np.memmap."""
 
 import mmap
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -43,14 +44,12 @@ class MappedSource(Source):
         self.check_unchanged()
         mapping, values = self._opened or self._open()
         rows = values[start : start + len(out)]
-        if self.n_features > 1 and abs(rows.strides[1]) > abs(rows.strides[0]):
-            rows, out = rows.T, out.T
         origin = np.frombuffer(mapping, np.uint8).ctypes.data
-        step = max(1, PIECE_BYTES // max(1, abs(rows.strides[0])))
-        for first in range(0, len(rows), step):
-            piece = rows[first : first + step]
-            out[first : first + step] = piece
-            low, high = byte_bounds(piece)
+        height, width = (max(1, PIECE_BYTES // max(1, abs(stride))) for stride in rows.strides)
+        for top, left in product(range(0, len(rows), height), range(0, self.n_features, width)):
+            piece = np.s_[top : top + height, left : left + width]
+            out[piece] = rows[piece]
+            low, high = byte_bounds(rows[piece])
             low = max(0, (low - origin) // HUGE_PAGE - 1) * HUGE_PAGE
             mapping.madvise(mmap.MADV_DONTNEED, low, high - origin - low + HUGE_PAGE)
 

@@ -7,7 +7,6 @@ from bigcluster.sources.base import Source
 
 class ArraySource(Source):
     in_memory = True
-    portable = False
 
     def __init__(self, values: np.ndarray, name: str = "the data") -> None:
         super().__init__(name, values.shape, values.dtype)

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import LocalStore
+from zarr.storage import FsspecStore, LocalStore
 
 from bigcluster.errors import DataWarning, InputError
 from bigcluster.sources.base import Source
 from bigcluster.sources.zarr_chunks import ChunkFiles, chunk_files
+from bigcluster.sources.zarr_packing import unpacked
 from bigcluster.sources.zarr_survey import survey
 
 BATCH_BYTES = 4 * 2**20
@@ -22,11 +23,14 @@ BATCH_BYTES = 4 * 2**20
 class ZarrSource(Source):
     def __init__(self, array: zarr.Array) -> None:
         self.path = folder_of(array)
-        self.portable = self.path is not None
         super().__init__(str(self.path or "the zarr array"), array.shape, np.dtype(array.dtype))
-        self._array = array
+        if self.path is None:
+            self._array = array
+        try:
+            self._chunk_shape = (*array.chunks, 1)[:2]
+        except NotImplementedError as error:
+            raise InputError(f"{self.name} has chunks of unequal sizes: pass it as a dask array") from error
         self._files: ChunkFiles | None = chunk_files(array, self.path) if self.path else None
-        self._chunk_shape = (*array.chunks, 1)[:2]
         self.chunk_rows = min(self._chunk_shape[0], self.n_rows)
         chunk_bytes = math.prod(self._chunk_shape) * self.stored_dtype.itemsize
         # A chunk is held encoded and decoded. zarr's own reader makes further copies, on other threads.
@@ -36,7 +40,7 @@ class ZarrSource(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         # An opened array whose folder a worker lacks would read as fill values, with no error.
-        return {key: value for key, value in self.__dict__.items() if key != "_array" or not self.portable}
+        return {key: value for key, value in self.__dict__.items() if key != "_array" or not self.path}
 
     @cached_property
     def _array(self) -> zarr.Array:
@@ -53,64 +57,75 @@ class ZarrSource(Source):
         step = height * (1 if self._files else max(1, BATCH_BYTES // (height * width * out.itemsize)))
         for top, left in product(range(start - start % step, stop, step), range(0, self.n_features, width)):
             low, high = max(top, start), min(top + step, stop)
-            part = out[low - start : high - start, left : left + width]
-            if not (self._files and self._files.read_into(part, (top // height, left // width), low - top)):
-                self._read_with_zarr(part, low, left)
+            self._read_part(out[low - start : high - start, left : left + width], low, left)
         self.check_visible()
 
-    def _read_with_zarr(self, out: np.ndarray, start: int, left: int) -> None:
-        array, stop = self._array, start + len(out)
-        region = (slice(start, stop), slice(left, left + out.shape[1]))
+    def _read_part(self, out: np.ndarray, start: int, left: int) -> None:
+        """Read within one column of chunks."""
+        height, width = self._chunk_shape
+        stop = start + len(out)
         try:
-            out[:] = np.reshape(array[region[: array.ndim]], out.shape)
-        except MemoryError:
+            if self._files:
+                self._files.read_into(out, (start // height, left // width), start % height)
+            else:
+                region = np.s_[start:stop, left : left + width]
+                out[:] = np.reshape(self._array[region[: self._array.ndim]], out.shape)
+        except (MemoryError, InputError):
             raise
         except Exception as error:  # each codec has errors of its own
-            height = self._chunk_shape[0]
-            edge = (start // height + 1) * height
-            if edge < stop:  # halve the region until the error is in one chunk
-                middle = max(edge, (start + stop) // 2 // height * height)
-                self._read_with_zarr(out[: middle - start], start, left)
-                self._read_with_zarr(out[middle - start :], middle, left)
-                return
-            stored = array.shards or array.chunks
-            key = array.metadata.encode_chunk_key(tuple(map(int.__floordiv__, (start, left), stored)))
-            cause = " ".join(str(error).split())
-            raise InputError(f"chunk {key} of {self.name} is corrupt or unreadable: {cause}") from error
+            if (edge := (start // height + 1) * height) >= stop:
+                raise self._damage(start, left, error) from error
+            # Halve the rows until the error lies in one chunk.
+            middle = max(edge, (start + stop) // 2 // height * height)
+            self._read_part(out[: middle - start], start, left)
+            self._read_part(out[middle - start :], middle, left)
+
+    def _damage(self, row: int, column: int, error: Exception) -> InputError:
+        array = self._array
+        position = (
+            index // step for index, step in zip((row, column), array.shards or array.chunks, strict=False)
+        )
+        key, cause = array.metadata.encode_chunk_key(tuple(position)), " ".join(str(error).split())
+        return InputError(f"chunk {key} of {self.name} is corrupt or unreadable: {cause}")
 
     def _report_absent(self, array: zarr.Array, n_stored: int) -> None:
-        stored = array.shards or array.chunks
-        expected = math.prod(-(-size // step) for size, step in zip(array.shape, stored, strict=True))
+        unit, shape = ("shards", array.shards) if array.shards else ("chunks", array.chunks)
+        if array.shards and self._files:
+            unit, shape, n_stored = "chunks", array.chunks, self._files.count_in_shards(array.shape)
+        expected = math.prod(-(-size // step) for size, step in zip(array.shape, shape, strict=True))
         if n_stored < expected:
             warnings.warn(
-                f"{expected - n_stored:,} of {expected:,} {'shards' if array.shards else 'chunks'} of "
-                f"{self.name} are absent and read as the fill value, {array.fill_value or 0}",
+                f"{expected - n_stored:,} of {expected:,} {unit} of {self.name} are absent "
+                f"and read as the fill value, {array.fill_value or 0}",
                 DataWarning,
                 stacklevel=2,
             )
 
 
 def folder_of(node: zarr.Array | zarr.Group) -> Path | None:
-    return (node.store.root / node.path).absolute() if isinstance(node.store, LocalStore) else None
+    store = node.store
+    if isinstance(store, FsspecStore) and "file" in store.fs.protocol:  # as dask and xarray open a path
+        return Path(store.path.removeprefix("file://"), node.path).absolute()
+    return (store.root / node.path).absolute() if isinstance(store, LocalStore) else None
 
 
-def open_folder(path: Path, name: str | None) -> ZarrSource:
+def open_folder(path: Path, name: str | None) -> Source:
     try:
         node = zarr.open(LocalStore(path, read_only=True), mode="r")
     except FileNotFoundError as error:
         raise InputError(f"{path} is not a zarr store: it has no zarr.json, .zarray or .zgroup") from error
-    except (ValueError, TypeError, KeyError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} has zarr metadata that cannot be read: {error}") from error
     return open_node(node, name)
 
 
-def open_node(node: zarr.Array | zarr.Group, name: str | None) -> ZarrSource:
+def open_node(node: zarr.Array | zarr.Group, name: str | None) -> Source:
     """The array itself, the group's array of that name, or the group's only 2-D array."""
     place = folder_of(node) or "the zarr store"
     if isinstance(node, zarr.Array):
         if name is not None:
             raise InputError(f"array={name!r} names an array in a group, but {place} is itself an array")
-        return ZarrSource(node)
+        return unpacked(ZarrSource(node), node)
     with warnings.catch_warnings(action="ignore"):  # about stray files in the group's folder
         arrays = {key: item for key, item in node.members(max_depth=None) if isinstance(item, zarr.Array)}
     if name is None:
@@ -118,7 +133,7 @@ def open_node(node: zarr.Array | zarr.Group, name: str | None) -> ZarrSource:
     else:
         wanted = [key for key in arrays if key == name.strip("/")]
     if len(wanted) == 1:
-        return ZarrSource(arrays[wanted[0]])
+        return unpacked(ZarrSource(arrays[wanted[0]]), arrays[wanted[0]])
     listing = ", ".join(f"{key} {arrays[key].shape}" for key in sorted(arrays)[:8]) or "no arrays"
     problem = "is a group, so name one of its arrays" if name is None else f"has no array {name!r}"
     raise InputError(f"{place} {problem}; it holds {listing}{', ...' if len(arrays) > 8 else ''}")

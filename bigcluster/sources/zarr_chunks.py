@@ -1,7 +1,12 @@
 """Decodes local zarr chunks straight into a block, without the copies and threads of zarr's own reader."""
 
+import math
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from io import BufferedReader
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,62 +16,125 @@ import zarr
 
 COMPRESSORS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
 UNWRITTEN = np.frombuffer(bytes.fromhex("9e3779b97f4a7c15f39cc0605cedc834"), np.uint8)
+PLAIN_INDEX = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+ABSENT = 2**64 - 1
 
 
 @dataclass(frozen=True)
 class ChunkFiles:
     folder: Path
     key_of: Callable[[tuple[int, ...]], str]
-    shape: tuple[int, ...]
+    ndim: int
+    shape: tuple[int, ...]  # of a chunk, always in two dimensions
     dtype: np.dtype
+    fill_value: Any
     compressor: str | None
+    per_shard: tuple[int, ...] | None
 
-    def read_into(self, out: np.ndarray, position: tuple[int, int], first_row: int) -> bool:
-        """Fill `out` from one chunk. False leaves an absent or doubtful chunk for zarr to judge."""
-        shape = (*self.shape, 1)[:2]
-        in_place = out.shape == shape and out.dtype == self.dtype and out.flags.c_contiguous
-        chunk = out if in_place else np.empty(shape, self.dtype)
-        try:
-            path = self.folder / self.key_of(position[: len(self.shape)])
-            if not self._decode(path, chunk.reshape(-1).view(np.uint8)):
-                return False
-        except (OSError, RuntimeError, ValueError):
-            return False
-        if not in_place:
-            out[:] = chunk[first_row : first_row + len(out), : out.shape[1]]
-        return True
+    def read_into(self, out: np.ndarray, position: tuple[int, int], first_row: int) -> None:
+        """Fill `out` from one chunk, from that row of the chunk on."""
+        in_place = out.shape == self.shape and out.dtype == self.dtype and out.flags.c_contiguous
+        chunk = out if in_place else np.empty(self.shape, self.dtype)
+        if not self._read_chunk(position, chunk.reshape(-1).view(np.uint8)):
+            out[:] = self.fill_value
+        elif not in_place:
+            _copy(out, chunk[first_row : first_row + len(out), : out.shape[1]])
 
-    def _decode(self, path: Path, out: np.ndarray) -> bool:
+    def count_in_shards(self, array_shape: tuple[int, ...]) -> int:
+        """How many chunks are stored. A shard's index says which of its own are."""
+        assert self.per_shard is not None
+        height, width = self.per_shard
+        rows, columns = (-(-size // step) for size, step in zip((*array_shape, 1), self.shape, strict=False))
+        count = 0
+        for top, left in product(range(0, rows, height), range(0, columns, width)):
+            inside = np.s_[: rows - top, : columns - left]
+            try:
+                with self._open((top // height, left // width)) as file:
+                    count += np.count_nonzero(self._index(file)[inside][..., 0] != ABSENT)
+            except FileNotFoundError:
+                pass
+            except (OSError, RuntimeError, ValueError):  # not absent: reading will name it
+                count += min(height, rows - top) * min(width, columns - left)
+        return int(count)
+
+    def _read_chunk(self, position: tuple[int, int], out: np.ndarray) -> bool:
+        """False if it is absent."""
+        shard, inner = np.divmod(position, self.per_shard) if self.per_shard else (position, ())
+        with suppress(FileNotFoundError), self._open(shard) as file:
+            start, size = 0, os.fstat(file.fileno()).st_size
+            if self.per_shard:
+                start, size = self._index(file)[*inner].tolist()
+            if start != ABSENT:
+                file.seek(start)
+                self._decode(file, size, out)
+                return True
+        return False
+
+    def _open(self, position: Any) -> BufferedReader:
+        return (self.folder / self.key_of(tuple(position[: self.ndim]))).open("rb")
+
+    def _index(self, file: BufferedReader) -> np.ndarray:
+        """The offset and size of each chunk in a shard."""
+        assert self.per_shard is not None
+        file.seek(-16 * math.prod(self.per_shard) - 4, os.SEEK_END)
+        entries = numcodecs.CRC32C(location="end").decode(file.read())
+        return np.frombuffer(entries, "<u8").reshape(*self.per_shard, 2)
+
+    def _decode(self, file: BufferedReader, size: int, out: np.ndarray) -> None:
+        encoded = out if self.compressor is None else np.empty(size, np.uint8)
+        if len(encoded) != size or file.readinto(encoded.data) != size:
+            raise ValueError(f"it has {size:,} bytes, not {len(out):,}")
         if self.compressor is None:
-            with path.open("rb") as file:
-                return file.readinto(out.data) == len(out) and not file.read(1)
-        encoded = np.fromfile(path, np.uint8)
+            return
         # Blosc trusts the length in its header, and would read past the end of a truncated chunk.
-        if self.compressor == "blosc" and int.from_bytes(encoded[12:16].tobytes(), "little") != len(encoded):
-            return False
+        if self.compressor == "blosc" and int.from_bytes(encoded[12:16].tobytes(), "little") != size:
+            raise ValueError("it is truncated")
         # The decoders do not say when a chunk is too short to fill `out`, so mark its end.
-        end = out[-len(UNWRITTEN) :]
-        end[:] = mark = UNWRITTEN[: len(end)]
-        COMPRESSORS[self.compressor]().decode(encoded, out)
-        return end.tobytes() != mark.tobytes()
+        end, decode = out[-len(UNWRITTEN) :], COMPRESSORS[self.compressor]().decode
+        for mark in (UNWRITTEN[: len(end)], ~UNWRITTEN[: len(end)]):  # the data may equal one mark, not both
+            end[:] = mark
+            decode(encoded, out)
+            if end.tobytes() != mark.tobytes():
+                return
+        raise ValueError("it holds too few values")
+
+
+def _copy(out: np.ndarray, part: np.ndarray) -> None:
+    if out.dtype == part.dtype:
+        # Chunks are often a few columns wide, and numpy is slow over short rows unless each is one item.
+        row = np.dtype((np.void, out.shape[1] * out.itemsize))
+        out, part = out.view(row), part.view(row)
+    out[:] = part
 
 
 def chunk_files(array: zarr.Array, folder: Path) -> ChunkFiles | None:
-    """A direct reader, for rows stored plainly under at most one common compressor."""
+    """A direct reader, if the rows are stored plainly under at most one of the common compressors."""
     metadata: Any = array.metadata
-    dtype = np.dtype(array.dtype)
-    if array.shards or array.filters:
-        return None
+    dtype, shape, per_shard = np.dtype(array.dtype), (*array.chunks, 1)[:2], None
     if metadata.zarr_format == 2:
-        if metadata.order != "C":
+        if metadata.order != "C" or metadata.filters:
             return None
-        names = [codec.codec_id for codec in array.compressors]  # type: ignore[union-attr]
+        names = [metadata.compressor.codec_id] if metadata.compressor else []
     else:
-        serializer, *compressors = (codec.to_dict() for codec in metadata.codecs)
-        if serializer["name"] != "bytes":
+        codecs = [codec.to_dict() for codec in metadata.codecs]
+        if array.shards:
+            sharding = codecs[0]["configuration"]
+            if (
+                len(codecs) > 1
+                or sharding["index_location"] != "end"
+                or [*sharding["index_codecs"]] != PLAIN_INDEX
+            ):
+                return None
+            codecs = sharding["codecs"]
+            per_shard = tuple(size // step for size, step in zip((*array.shards, 1), shape, strict=False))
+        if codecs[0]["name"] != "bytes":
             return None
-        dtype = dtype.newbyteorder(serializer.get("configuration", {}).get("endian", "little"))
-        names = [codec["name"] for codec in compressors]
+        dtype = dtype.newbyteorder(codecs[0].get("configuration", {}).get("endian", "little"))
+        names = [codec["name"] for codec in codecs[1:]]
     if len(names) > 1 or not set(names) <= COMPRESSORS.keys():
         return None
-    return ChunkFiles(folder, metadata.encode_chunk_key, array.chunks, dtype, names[0] if names else None)
+    compressor = names[0] if names else None
+    fill_value = 0 if array.fill_value is None else array.fill_value
+    return ChunkFiles(
+        folder, metadata.encode_chunk_key, array.ndim, shape, dtype, fill_value, compressor, per_shard
+    )
