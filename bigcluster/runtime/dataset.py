@@ -69,7 +69,7 @@ class Dataset:
             picked = rows.take(row_numbers, axis=0) if rows.flags.c_contiguous else rows[row_numbers]
             if weights is not None:
                 weights = checked_weights(weights, 0)[row_numbers]
-            return np.require(picked, self.dtype, "CA"), weights
+            return np.require(picked, self.dtype, ["C", "A"]), weights
         parts = self._run("Sampling", Job(partial(_pick, row_numbers), add, None, self.dtype))
         weights = np.concatenate([part.weights for part in parts]) if self.weights else None
         return np.concatenate([part.rows for part in parts]), weights

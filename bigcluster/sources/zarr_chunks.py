@@ -50,12 +50,12 @@ class ChunkFiles:
             inside = np.s_[: rows - top, : columns - left]
             try:
                 with self._open((top // height, left // width)) as file:
-                    count += np.count_nonzero(self._index(file)[inside][..., 0] != ABSENT)
+                    count += int(np.count_nonzero(self._index(file)[inside][..., 0] != ABSENT))
             except FileNotFoundError:
                 pass
             except (OSError, RuntimeError, ValueError):  # not absent: reading will name it
                 count += min(height, rows - top) * min(width, columns - left)
-        return int(count)
+        return count
 
     def _read_chunk(self, position: tuple[int, int], out: np.ndarray) -> bool:
         """False if it is absent."""

@@ -1,5 +1,6 @@
 """numpy arrays, .npy files, memory maps and weights."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse
+import zarr
 
 from bigcluster.errors import InputError
 from bigcluster.sources import checked_weights, mapped, open_source, open_weights
@@ -110,8 +112,6 @@ def test_weights():
 
 @pytest.mark.parametrize(("name", "allowed"), [("x.npy", []), ("x.zarr", ["zarr"])])
 def test_a_local_pass_imports_no_heavy_library(tmp_path, name, allowed):
-    import zarr
-
     np.save(tmp_path / "x.npy", VALUES)
     zarr.create_array(tmp_path / "x.zarr", data=VALUES)
     script = """
@@ -124,3 +124,13 @@ print(*(name for name in ("zarr", "dask.array", "distributed", "pandas", "scipy"
     assert (
         subprocess.check_output([sys.executable, "-c", script, tmp_path / name], text=True).split() == allowed
     )
+
+
+def test_a_rewritten_file_of_the_same_size_is_noticed(tmp_path):
+    np.save(tmp_path / "x.npy", VALUES)
+    os.utime(tmp_path / "x.npy", (0, 0))
+    source = open_source(tmp_path / "x.npy")
+    source.check_unchanged()
+    np.save(tmp_path / "x.npy", VALUES + 1)
+    with pytest.raises(InputError, match="has changed"):
+        source.check_unchanged()
