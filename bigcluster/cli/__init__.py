@@ -1,8 +1,10 @@
 """The command line: arguments, progress, messages and exit codes."""
 
+import gc
+import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import typer
 
@@ -11,12 +13,22 @@ from bigcluster.cli.messages import one_line_warnings, respell, tell
 from bigcluster.cli.signals import stop_on_signals
 from bigcluster.errors import InputError
 
-MISTAKE = 2
+MISTAKE, SIGNALLED = 2, 128
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main() -> NoReturn:
+    # The libraries make many lasting objects, which the collector would scan at start-up and again at exit.
+    gc.set_threshold(50_000)
+    code = run_command(sys.argv[1:])
+    if code > SIGNALLED:
+        # All is cleaned up, but Python would wait for ever for a thread pool interrupted while it grew.
+        os._exit(code)
+    gc.freeze()
+    sys.exit(code)
+
+
+def run_command(arguments: Sequence[str]) -> int:
     """Run one command and return its exit code."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
     group: Any = typer.main.get_command(app)
     flags = {option.name: option.opts[0] for command in group.commands.values() for option in command.params}
 
@@ -25,16 +37,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     with stop_on_signals() as received, one_line_warnings(spell):
         try:
-            return group.main(arguments or ["--help"], "bigcluster", standalone_mode=False) or 0
-        except BaseException as error:
-            # An interrupted import or compiler may turn the interrupt into an error of its own.
-            if received:
-                tell(f"Stopped by {received[0].name}.")
-                return 128 + received[0]
-            if isinstance(error, typer.TyperException):
-                tell(f"error: {error.format_message()}")
-            elif isinstance(error, InputError):
-                tell(f"error: {spell(str(error))}")
-            else:
-                raise
+            code = group.main(arguments or ["--help"], "bigcluster", standalone_mode=False) or 0
+        except typer.TyperException as error:
+            tell(f"error: {error.format_message()}")
             return MISTAKE
+        except InputError as error:
+            tell(f"error: {spell(str(error))}")
+            return MISTAKE
+        except BaseException:
+            # An interrupted import or compiler may turn the interrupt into an error of its own.
+            if not received:
+                raise
+            code = 1
+        if code and received:
+            tell(f"Stopped by {received[0].name}.")
+            return SIGNALLED + received[0]
+        return code

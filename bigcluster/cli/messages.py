@@ -24,7 +24,7 @@ def printable(text: str) -> str:
 
 
 def tell(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def plural(count: int, one: str, many: str | None = None) -> str:

@@ -1,7 +1,10 @@
 """Turn Ctrl-C, a kill and a closed terminal into an exception, so that the run cleans up after itself."""
 
 import math
+import os
 import signal
+import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -27,7 +30,18 @@ def stop_on_signals() -> Iterator[list[signal.Signals]]:
             last_raised = time.monotonic()
             raise Stopped
 
+    def stop_again(ignored: "sys.UnraisableHookArgs") -> None:
+        # Python drops an exception that lands in a finalizer or a callback from C, as a compiler has many.
+        nonlocal last_raised
+        if isinstance(ignored.exc_value, Stopped):
+            last_raised = -math.inf
+            threading.Timer(0.05, os.kill, (os.getpid(), received[0])).start()
+        else:
+            usual_hook(ignored)
+
     with ExitStack() as restore:
+        usual_hook, sys.unraisablehook = sys.unraisablehook, stop_again
+        restore.callback(setattr, sys, "unraisablehook", usual_hook)
         for number in signal.Signals:
             # `nohup` ignores SIGHUP, and means it.
             if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:

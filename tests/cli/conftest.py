@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import zarr
 
-from bigcluster.cli import main
+from bigcluster.cli import run_command
 
 
 class Outcome(NamedTuple):
@@ -35,7 +35,7 @@ def _compiled():
 def run(capsys, _compiled):
     def run(command, *more):
         capsys.readouterr()
-        code = main([*command.split(), *more])
+        code = run_command([*command.split(), *more])
         return Outcome(code, *capsys.readouterr())
 
     return run

@@ -112,7 +112,7 @@ def test_overwrite(run, points):
         ("fit points.npy -o new -k", "-k"),
         ("fit points.npy -o new -k three", "-k"),
         ("fit points.npy -o new -k 0", "-k must be"),
-        ("fit points.npy -o new -k 1001", "1,000"),
+        ("fit points.npy -o new -k 1001", "1,001 clusters"),
         ("fit points.npy -o new -k 3 --efort best", "--effort"),
         ("fit points.npy -o new -k 3 --effort most", "balanced"),
         ("fit points.npy -o new -k 3 --max-passes 1", "--max-passes must be"),

@@ -13,6 +13,8 @@ import pytest
 import zarr
 from distributed import Client
 
+from bigcluster.cli.signals import Stopped, stop_on_signals
+
 BIGCLUSTER = [sys.executable, "-m", "bigcluster"]
 
 
@@ -40,7 +42,7 @@ def endless_fit():
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        assert process.stderr.readline().startswith("[")
+        assert any(line.startswith("[") for line in process.stderr)
         yield process
 
 
@@ -55,6 +57,19 @@ def test_a_signal_leaves_only_the_earlier_result(run, points, noise, snapshot, n
         messages = [line for line in process.stderr if not line.startswith("[")]
     assert messages == [f"Stopped by {number.name}.\n"]
     assert snapshot() == before
+
+
+def test_a_signal_that_lands_in_a_finalizer_is_not_lost():
+    class Finalized:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def work():
+        Finalized()
+        time.sleep(30)
+
+    with stop_on_signals(), pytest.raises(Stopped):
+        work()
 
 
 def test_the_run_after_a_killed_one_works_and_tidies_up(run, noise, tmp_path):
