@@ -7,6 +7,7 @@ import numpy as np
 
 from bigcluster.engine import kmeans, leader
 from bigcluster.engine.outcome import Outcome, make_model, no_usable_rows
+from bigcluster.engine.preclustering import summarise
 from bigcluster.errors import InputError
 from bigcluster.kernels.lloyd import Rule
 from bigcluster.lloyd.loop import settle
@@ -15,7 +16,7 @@ from bigcluster.model import Model
 from bigcluster.options import KMeansOptions, LeaderOptions
 from bigcluster.runtime import Dataset, LabelSink
 from bigcluster.solvers.effort import BUDGETS
-from bigcluster.solvers.kmeans import solve
+from bigcluster.solvers.kmeans import seed_centers
 from bigcluster.solvers.numbering import renumber
 from bigcluster.spaces.screening import OutOfRange
 from bigcluster.summary.cells import Summary
@@ -57,7 +58,7 @@ def _kmeans_batch(
 ) -> tuple[Model, Stream]:
     k, budget = options.n_clusters, BUDGETS[options.effort]
     rng, n_rows = np.random.default_rng([options.seed, stream.n_rows]), stream.n_rows + data.n_rows
-    summary = stream.summary.join(kmeans.summarise(data, options, rng, may_sample=False)[0])
+    summary = stream.summary.join(summarise(data, options, rng, may_sample=False)[0])
     if not len(stream.centers):
         kmeans.check(data.source, options)
     elif len(stream.centers) != k:
@@ -69,13 +70,13 @@ def _kmeans_batch(
     most = max(4 * budget.cells_per_cluster * k, 1024)
     if summary.size > most:
         summary = divide(summary, most // 2, int(rng.integers(2**62)))
-    rule, weight = Rule(budget.sample_steps, budget.error_tol), summary.weights.sum()
+    rule, weight = Rule(max(3, budget.summary_steps), budget.error_tol), summary.weights.sum()
     best = settle(summary.centers, summary.weights, stream.centers, rule) if len(stream.centers) else None
     solved_rows, solved_error = stream.solved_rows, stream.solved_error
     drifted = best is None or (best.error + summary.scatter) / weight > DRIFT * solved_error
     # Centres that the user gave are kept for the first batch.
     if best is None or (stream.n_rows and (drifted or n_rows >= 2 * solved_rows)):
-        fresh = solve(summary, options, n_rows, most, rng).centers
+        fresh = seed_centers(summary, options, summary.size, most, rng)
         fresh = fresh if best is None else renumber(fresh, best.centers)
         found = settle(summary.centers, summary.weights, fresh, rule)
         best = found if best is None or found.error < best.error else best

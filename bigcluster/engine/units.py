@@ -43,5 +43,6 @@ def in_safe_units(
     largest = data.reduce("Measuring", _block_magnitude, max)
     factor = factor_for(largest if given is None else max(largest, magnitude(given)))
     if outcome is None or factor != 1:
-        outcome = run(data.through(partial(scaled, factor)), factor)
+        data.transform = partial(scaled, factor)
+        outcome = run(data, factor)
     return outcome, factor

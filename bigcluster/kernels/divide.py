@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from bigcluster.kernels.jit import helper, kernel, reads
+from bigcluster.kernels.jit import inlined, kernel, reads
 from bigcluster.kernels.lloyd import Rule, converge
-from bigcluster.kernels.rows import uniform
+from bigcluster.kernels.rows import squared_distance, uniform
 from bigcluster.kernels.search import COUNT, ERROR, WEIGHT
 from bigcluster.kernels.seeding import spread_out
 
@@ -50,7 +50,7 @@ def _share(stats: np.ndarray, quota: int, exponent: float) -> np.ndarray:
     quotas, claims = np.zeros(len(stats), np.int64), np.zeros(len(stats))
     for child in range(len(stats)):
         quotas[child] = stats[child, WEIGHT] > 0
-        claims[child] = max(stats[child, ERROR], 0.0) ** exponent
+        claims[child] = stats[child, ERROR] ** exponent
         quota -= quotas[child]
     for _ in range(quota):
         greatest, winner = 0.0, -1
@@ -74,23 +74,16 @@ def _group(members: np.ndarray, labels: np.ndarray, stats: np.ndarray) -> None:
         slots[labels[position]] += 1
 
 
-@helper
-def _recentre(centers: np.ndarray, sums: np.ndarray, stats: np.ndarray) -> float:
-    """Move centres to their means and correct their errors. Return the share of the scatter that is left."""
+@inlined
+def _share_left(centers: np.ndarray, stats: np.ndarray) -> float:
+    """The share of a part's scatter that is still within its children."""
     within = between = total = 0.0
     for child in range(len(centers)):
-        total += stats[child, WEIGHT]
-    middle = np.zeros(centers.shape[1])
+        within, total = within + stats[child, ERROR], total + stats[child, WEIGHT]
     for child in range(len(centers)):
-        weight = max(stats[child, WEIGHT], 1e-300)
-        for f in range(centers.shape[1]):
-            centers[child, f] += sums[child, f] / weight
-            stats[child, ERROR] -= sums[child, f] / weight * sums[child, f]
-            middle[f] += centers[child, f] * (weight / total)
-    for child in range(len(centers)):
-        within += max(stats[child, ERROR], 0.0)
-        for f in range(centers.shape[1]):
-            between += stats[child, WEIGHT] * (centers[child, f] - middle[f]) ** 2
+        for other in range(child):
+            pair_weight = stats[child, WEIGHT] * (stats[other, WEIGHT] / total)
+            between += pair_weight * squared_distance(centers, child, centers, other)
     return within / (within + between) if between > 0 else 0.0
 
 
@@ -118,16 +111,16 @@ def split_parts(
         members, part_seed = parts.order[start : parts.spans[slot, STOP]], seed + slot
         # Equally many ways at each level to come; a few more than the most where that saves a level.
         levels = max(1, math.ceil(math.log(quota / 1.5) / math.log(MOST_WAYS)))
-        ways = max(2, round(quota ** (1 / levels))) if quota > 1 else 1
+        ways = max(2, round(quota ** (1 / levels)))
         seeded = _thin(members, min(len(members), 8 * ways), part_seed)
         centers = spread_out(rows, weights, seeded, ways, 1, part_seed)
         rule = Rule(steps, 1e-3, 0.0)
         if len(members) > 1.5 * trained * ways:
             converge(rows, weights, _thin(members, trained * ways, part_seed), centers, rule)
             rule = Rule(0, 0.0, 0.0)
-        labels, _, sums, stats, _ = converge(rows, weights, members, centers, rule)
+        labels, _, stats, _ = converge(rows, weights, members, centers, rule)
         _group(members, labels, stats)
-        left = _recentre(centers, sums, stats)
+        left = _share_left(centers, stats)
         # In D dimensions the error falls as cells^(-2/D), and is least with cells in proportion to
         # error^(D/(D+2)). This split shows what 2/D is here.
         exponent = max(0.5, 1 / (1 - math.log(left) / math.log(ways))) if left > 0 else 0.0
@@ -137,10 +130,7 @@ def split_parts(
             if quotas[child]:
                 parts.spans[slot, START], parts.spans[slot, STOP] = start, stop
                 parts.spans[slot, QUOTA] = min(quotas[child], max(quota - 1, 1))
-                parts.weights[slot], parts.scatters[slot] = (
-                    stats[child, WEIGHT],
-                    max(stats[child, ERROR], 0.0),
-                )
+                parts.weights[slot], parts.scatters[slot] = stats[child, WEIGHT], stats[child, ERROR]
                 for f in range(rows.shape[1]):
                     parts.centers[slot, f] = centers[child, f]
             start, slot = stop, slot + quotas[child]

@@ -22,10 +22,10 @@ from bigcluster.kernels import cpu
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-helper = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
+helper: Any = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
 """For a function that only other kernels call."""
 
-inlined = numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)
+inlined: Any = numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)
 """For a helper in a hot loop. It allocates nothing, and so need not count references."""
 
 

@@ -20,7 +20,7 @@ STEPS, LAST_ERROR, SHIFT, RUN = range(4)
 class Rule(NamedTuple):
     max_iter: int
     error_tol: float = 0.0
-    """Stop when moving the centres to their means would save at most this share of the error."""
+    """Stop when a step saves at most this share of the error."""
     momentum: float = 0.0
     """Carry on past each mean by up to this share of that mean's last move."""
 
@@ -129,7 +129,9 @@ def advance(
     if not filled:
         if settled:
             return NO_CHANGE
-        if gain <= rule.error_tol * error:
+        # A step saves at least `gain`, and up to about ten times that while the centres keep drifting.
+        saved, enough = course[LAST_ERROR] - error, rule.error_tol * error
+        if 10 * gain <= enough or (gain <= enough and 0 <= saved <= enough):
             return ERROR_TOL
         if course[STEPS] >= rule.max_iter:
             return MAX_ITER
@@ -148,11 +150,26 @@ def advance(
     return GO_ON
 
 
+@kernel(lambda real: (real[:, ::1], reads(types.float64, 2), _TABLE))
+def recenter(centers: np.ndarray, sums: np.ndarray, stats: np.ndarray) -> None:
+    """Move each centre to its cluster's mean, and make the error in `stats` the one about that."""
+    for j in range(len(centers)):
+        if stats[j, WEIGHT] > 0:
+            share, saved = 1 / stats[j, WEIGHT], 0.0
+            for f in range(centers.shape[1]):
+                centers[j, f] += sums[j, f] * share
+                saved += sums[j, f] * share * sums[j, f]
+            stats[j, ERROR] = max(stats[j, ERROR] - saved, 0.0)
+
+
 @kernel(lambda real: (*_rows_type(real), real[:, ::1], _RULE))
 def converge(
     rows: np.ndarray, weights: np.ndarray, members: np.ndarray, centers: np.ndarray, rule: Rule
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
-    """Move `centers` until the rule stops them. Return their labels, distances, sums, stats and steps."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """Iterate until the rule stops, and leave the last clusters' means in `centers`.
+
+    Return the labels, the distances from before that last move, the stats and the number of steps.
+    """
     n = len(members) or len(rows)
     labels, distances = np.empty(n, np.int32), np.empty(n)
     means, course = centers.copy(), np.zeros(4)
@@ -160,4 +177,5 @@ def converge(
         sums, stats = empty_totals(*centers.shape)
         assign(rows, weights, members, make_codebook(centers, n), labels, distances, sums, stats)
         if advance(rows, weights, members, labels, distances, centers, means, sums, stats, course, rule):
-            return labels, distances, sums, stats, int(course[STEPS])
+            recenter(centers, sums, stats)
+            return labels, distances, stats, int(course[STEPS])

@@ -12,7 +12,7 @@ from bigcluster.kernels.search import ERROR, WEIGHT
 from bigcluster.lloyd.passes import N_STRAYS, total_rows
 from bigcluster.spaces.euclidean import ALL_ROWS, Totals
 
-WORTH_THREADS = 1e8
+WORTH_THREADS = 5e7
 """Multiply-adds in one iteration, beyond which it is spread over the cores."""
 
 _REASONS = {lloyd.NO_CHANGE: "no_change", lloyd.ERROR_TOL: "error_tol", lloyd.MAX_ITER: "max_iter"}
@@ -69,11 +69,12 @@ def work_per_row(k: int, d: int) -> int:
 
 
 def settle(rows: np.ndarray, weights: np.ndarray, centers: np.ndarray, rule: Rule) -> Clusters:
-    """Run k-means on finite rows that this process holds."""
+    """Run k-means on finite rows that this process holds, up to the means of its last clusters."""
     if len(rows) * work_per_row(*centers.shape) < WORTH_THREADS:
-        centers = centers.copy()
-        *_, stats, steps = lloyd.converge(rows, weights, ALL_ROWS, centers, rule)
+        means = centers.copy()
+        *_, stats, steps = lloyd.converge(rows, weights, ALL_ROWS, means, rule)
+        errors = stats[:, ERROR]
     else:
-        centers, (_, stats, *_), steps, _ = refine(partial(total_rows, rows, weights), centers, rule)
-    errors = stats[:, ERROR].copy()
-    return Clusters(centers, stats[:, WEIGHT].copy(), errors, float(errors.sum()), steps)
+        centers, totals, steps, _ = refine(partial(total_rows, rows, weights), centers, rule)
+        (means, errors), stats = totals.recentered(centers), totals.stats
+    return Clusters(means, stats[:, WEIGHT].copy(), errors, float(errors.sum()), steps)

@@ -19,6 +19,8 @@ from bigcluster.sources import Source, checked_weights
 
 T = TypeVar("T")
 
+GATHER_BYTES = 2**21
+
 
 class Dataset:
     """Rows in blocks. A pass calls `chunk` on every block and merges the results in a fixed tree.
@@ -38,13 +40,14 @@ class Dataset:
         self.resident = plan.resident  # all rows fit in the budget, so passes are cheap
         self.spare_bytes = plan.spare_bytes  # what the driver may spend on a sample, summary and solver
         self.passes = 0
+        self.transform: Callable[[np.ndarray], np.ndarray] | None = None  # for the rows of every block
         self._plan = plan
         self._local = LocalRows(source, weights, plan)
         self._cluster: ClusterRows | None = None
 
     def reduce(self, phase: str, chunk: Callable[[Block], T], combine: Callable[[T, T], T]) -> T:
         self.passes += 1
-        return self._run(phase, Job(chunk, combine, None, self.dtype))
+        return self._run(phase, Job(self._transforming(chunk), combine, None, self.dtype))
 
     def label(
         self,
@@ -55,10 +58,14 @@ class Dataset:
     ) -> T:
         """A pass whose `chunk` also gives the block's labels, which go to `sink`."""
         self.passes += 1
-        return self._run(phase, Job(chunk, combine, sink, self.dtype))
+        return self._run(phase, Job(self._transforming(chunk), combine, sink, self.dtype))
 
     def take(self, row_numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The rows with these sorted numbers, and their weights."""
+        rows, weights = self._take(row_numbers)
+        return rows if self.transform is None else self.transform(rows), weights
+
+    def _take(self, row_numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         if not len(row_numbers):
             return np.empty((0, self.n_features), self.dtype), np.empty(0) if self.weights else None
         # Counted alike on threads and on workers, since a budget of passes decides the result.
@@ -66,7 +73,7 @@ class Dataset:
             self.passes += 1
         if self.source.in_memory or (self.resident and active_client() is None):
             _, rows, weights = self._local.whole()
-            picked = rows.take(row_numbers, axis=0) if rows.flags.c_contiguous else rows[row_numbers]
+            picked = rows if len(row_numbers) == self.n_rows else _gather(rows, row_numbers, self.dtype)
             if weights is not None:
                 weights = checked_weights(weights, 0)[row_numbers]
             return np.require(picked, self.dtype, ["C", "A"]), weights
@@ -76,6 +83,7 @@ class Dataset:
 
     def map(self, chunk: Callable[[Block], np.ndarray], dtype: DTypeLike, width: int | None = None) -> Any:
         """A value, or `width` values, for each row: numpy for data in memory, else a lazy dask array."""
+        chunk = self._transforming(chunk)
         row_shape = () if width is None else (width,)
         if not self.source.in_memory:
             from bigcluster.runtime.lazy import lazy_map
@@ -91,6 +99,9 @@ class Dataset:
         self._local.run("Computing", Job(store, lambda left, right: None, None, self.dtype))
         return out
 
+    def _transforming(self, chunk: Callable[[Block], T]) -> Callable[[Block], T]:
+        return chunk if self.transform is None else partial(_transformed, self.transform, chunk)
+
     def _run(self, name: str, job: Job) -> Any:
         small = self.n_blocks == 1 and self.source.in_memory
         if small or (client := active_client()) is None:
@@ -98,6 +109,27 @@ class Dataset:
         if self._cluster is None or self._cluster.client is not client:
             self._cluster = ClusterRows(client, self.source, self.weights, self._plan)
         return self._cluster.run(name, job)
+
+
+def _transformed(
+    transform: Callable[[np.ndarray], np.ndarray], chunk: Callable[[Block], T], block: Block
+) -> T:
+    return chunk(block._replace(rows=transform(block.rows)))
+
+
+def _gather(rows: np.ndarray, row_numbers: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    picked = np.empty((len(row_numbers), rows.shape[1]), dtype)
+    step = max(1, GATHER_BYTES // picked[0].nbytes)
+
+    def copy(first: int) -> None:
+        numbers, out = row_numbers[first : first + step], picked[first : first + step]
+        if rows.flags.c_contiguous and rows.dtype == dtype:
+            rows.take(numbers, axis=0, out=out, mode="clip")  # Any other mode copies twice.
+        else:
+            out[:] = rows[numbers]
+
+    parallel_map(copy, range(0, len(picked), step))
+    return picked
 
 
 def _pick(row_numbers: np.ndarray, block: Block) -> list[Block]:

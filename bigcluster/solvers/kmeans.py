@@ -1,4 +1,4 @@
-"""k-means on a summary: cut it into a few cells for each cluster, merge those, and breathe."""
+"""k-means on a summary: cut it into a few cells for each cluster, merge those, breathe, and polish."""
 
 import math
 
@@ -9,7 +9,7 @@ from bigcluster.kernels.seeding import spread_out
 from bigcluster.lloyd.loop import Clusters, settle, work_per_row
 from bigcluster.options import KMeansOptions
 from bigcluster.solvers.breathing import breathe
-from bigcluster.solvers.effort import BUDGETS
+from bigcluster.solvers.effort import BUDGETS, CHEAP_PASS, MOMENTUM
 from bigcluster.solvers.ward import merge_cells
 from bigcluster.spaces.euclidean import ALL_ROWS
 from bigcluster.summary.cells import Summary
@@ -19,9 +19,8 @@ from bigcluster.summary.divide import divide
 def _first_centers(cells: Summary, options: KMeansOptions, rng: np.random.Generator) -> np.ndarray:
     k = options.n_clusters
     if options.init == "k-means++":
-        return spread_out(
-            cells.centers, cells.weights, ALL_ROWS, k, 2 + int(math.log(k)), int(rng.integers(2**62))
-        )
+        trials = 2 + int(math.log(k))
+        return spread_out(cells.centers, cells.weights, ALL_ROWS, k, trials, int(rng.integers(2**62)))
     if options.init == "random":
         chosen = cells.centers[np.argsort(rng.exponential(size=cells.size) / cells.weights)[:k]]
     else:
@@ -30,17 +29,32 @@ def _first_centers(cells: Summary, options: KMeansOptions, rng: np.random.Genera
     return chosen if len(chosen) == k else np.resize(chosen, (k, chosen.shape[1]))
 
 
-def solve(
+def seed_centers(
     summary: Summary, options: KMeansOptions, n_rows: int, most_cells: int, rng: np.random.Generator
-) -> Clusters:
-    """Centres for the `n_rows` rows that `summary` stands for, from at most `most_cells` cells."""
-    k, d, budget = options.n_clusters, summary.centers.shape[1], BUDGETS[options.effort]
-    size = min(most_cells, max(budget.cells_per_cluster * k, 64))
-    cells = divide(summary, size, int(rng.integers(2**62)), budget.trained)
-    rule = Rule(budget.sample_steps, budget.error_tol, 0.0)
-    clusters = settle(cells.centers, cells.weights, _first_centers(cells, options, rng), rule)
+) -> np.ndarray:
+    """Good first centres for the `n_rows` rows that `summary` stands for, from at most `most_cells` cells."""
+    k, budget = options.n_clusters, BUDGETS[options.effort]
+    size = min(most_cells, max(budget.cells_per_cluster * k, 32))
+    cells = divide(summary, size, int(rng.integers(2**62)), budget.care)
+    centers, rule = _first_centers(cells, options, rng), Rule(30, budget.error_tol)
+    affordable_steps = budget.breathing * max(n_rows, CHEAP_PASS / work_per_row(*centers.shape)) / cells.size
+    if affordable_steps < 3:
+        return centers
+    clusters = settle(cells.centers, cells.weights, centers, rule._replace(max_iter=int(affordable_steps)))
     if options.init == "auto":
-        clusters = breathe(
-            cells, clusters, rule, budget.patience, budget.breathing * n_rows * work_per_row(k, d), rng
-        )
-    return clusters
+        clusters = breathe(cells, clusters, rule, budget.patience, affordable_steps, rng)
+    return clusters.centers
+
+
+def polish(
+    summary: Summary, centers: np.ndarray, options: KMeansOptions, n_rows: int, rng: np.random.Generator
+) -> Clusters:
+    """Improve `centers` on the whole summary."""
+    budget, row_work = BUDGETS[options.effort], work_per_row(*centers.shape)
+    if n_rows * row_work < CHEAP_PASS:
+        rule = Rule(300, 0.0, MOMENTUM)
+    else:
+        rule = Rule(budget.summary_steps, budget.error_tol, MOMENTUM)
+    clusters = settle(summary.centers, summary.weights, centers, rule)
+    affordable_steps = budget.deep_breathing * max(n_rows, CHEAP_PASS / row_work) / summary.size
+    return breathe(summary, clusters, rule, budget.patience, affordable_steps, rng)

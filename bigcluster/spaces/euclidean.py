@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigcluster.kernels.codebook import make_codebook
-from bigcluster.kernels.lloyd import empty_totals, farthest
+from bigcluster.kernels.lloyd import empty_totals, farthest, recenter
 from bigcluster.kernels.neighbors import all_distances, nearby
 from bigcluster.kernels.search import COUNT, ERROR, FARTHEST, WEIGHT, assign
 from bigcluster.spaces.screening import OutOfRange, check_range
@@ -66,10 +66,9 @@ class Totals(NamedTuple):
 
     def recentered(self, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The clusters' means, and their errors about those."""
-        sums, weights = self.sums[:, : centers.shape[1]], self.weights
-        shifts = sums / np.where(weights > 0, weights, 1)[:, None]
-        errors = self.errors - np.einsum("ij,ij->i", sums, shifts)
-        return (centers + shifts).astype(centers.dtype), np.maximum(errors, 0)
+        means, stats = centers.copy(), self.stats.copy()
+        recenter(means, self.sums, stats)
+        return means, stats[:, ERROR]
 
     def variance(self, centers: np.ndarray) -> float:
         """The rows' variance, averaged over the columns."""

@@ -14,10 +14,10 @@ VALUES_PER_TASK = 2**16
 MOST_TASKS = 32
 
 
-def divide(summary: Summary, size: int, seed: int, trained: int = 32, steps: int = 4) -> Summary:
+def divide(summary: Summary, size: int, seed: int, care: float = 1.0) -> Summary:
     """Reduce to at most `size` cells by splitting recursively, with more cells where there is more error.
 
-    Each split runs `steps` of k-means on `trained` rows a centre, and then routes all its rows.
+    Each split runs k-means on a sample, whose size and steps grow with `care`, and then routes all rows.
     Cells that are close in the tree are close in the result's order.
     """
     rows, weights, scatter = summary
@@ -25,6 +25,8 @@ def divide(summary: Summary, size: int, seed: int, trained: int = 32, steps: int
         return summary
     spans, centers = np.zeros((size, 3), np.int64), np.empty((size, rows.shape[1]), rows.dtype)
     parts = Parts(np.arange(len(rows)), spans, centers, np.zeros(size), np.zeros(size))
+    # A mean needs more rows to stand out from the noise when there are more dimensions.
+    trained, steps = round(care * min(32 + rows.shape[1] / 4, 128)), round(1 + 4 * care)
     spans[0] = 0, len(rows), size
     slots, level_seed = np.zeros(1, np.int64), seed % 2**62
     while len(slots):
@@ -65,7 +67,7 @@ def block_cells(block: Block, nan_policy: NanPolicy) -> Summary:
 
 
 def _divide_block(size: int, seed: int, nan_policy: NanPolicy, block: Block) -> Summary:
-    return divide(block_cells(block, nan_policy), size, seed + (block.start << 24), trained=16, steps=2)
+    return divide(block_cells(block, nan_policy), size, seed + (block.start << 24), care=0.4)
 
 
 def _merge(most: int, seed: int, left: Summary, right: Summary) -> Summary:

@@ -1,0 +1,56 @@
+"""Choose and make the summary that k-means starts from."""
+
+import numpy as np
+
+from bigcluster.options import KMeansOptions
+from bigcluster.runtime import Dataset
+from bigcluster.solvers.effort import BUDGETS
+from bigcluster.sources import Source
+from bigcluster.summary.cells import Summary
+from bigcluster.summary.divide import divide_dataset
+from bigcluster.summary.leader import lead_dataset
+from bigcluster.summary.sample import sample_dataset
+
+LEAST_SAMPLE = 4096
+
+
+def cell_bytes(source: Source) -> int:
+    """What a summary's cell, or a sampled row, needs while it is divided."""
+    return source.n_features * source.dtype.itemsize + 56
+
+
+def most_cells(source: Source, options: KMeansOptions, memory_limit: int) -> int:
+    """The cap on a summary. Several wait in a merge tree at once, so each gets a small share of memory."""
+    k = options.n_clusters
+    wanted = max(4 * BUDGETS[options.effort].cells_per_cluster * k, 16384)
+    return min(wanted, max(2 * k, 64, memory_limit // 256 // cell_bytes(source)))
+
+
+def _sample_size(data: Dataset, options: KMeansOptions) -> int:
+    """How many rows to sample, or 0 if the summary must come from all of them."""
+    if options.precluster != "auto" or not data.resident:
+        return 0
+    n, budget = data.n_rows, BUDGETS[options.effort]
+    least, most = (options.n_clusters * rows for rows in budget.sample_per_cluster)
+    size = max(least, min(int(n * budget.sample_share), most), LEAST_SAMPLE)
+    room = data.spare_bytes // 2 // cell_bytes(data.source)
+    if 2 * size > n and n <= room:
+        return n
+    # A sample would miss the few rows that may carry most of the weight.
+    return min(size, room) if data.weights is None and room >= least // 4 else 0
+
+
+def summarise(
+    data: Dataset, options: KMeansOptions, rng: np.random.Generator, may_sample: bool = True
+) -> tuple[Summary, bool]:
+    """A summary, and whether every row went into it."""
+    size = _sample_size(data, options)
+    if size == data.n_rows or (size and may_sample):
+        sample = sample_dataset(data, size, rng, options.nan_policy)
+        if size == data.n_rows or sample.size >= size // 4:
+            return sample, size == data.n_rows
+    most = most_cells(data.source, options, data.memory_limit)
+    per_block = min(most, max(BUDGETS[options.effort].cells_per_cluster * options.n_clusters, 256))
+    if options.precluster == "leader":
+        return lead_dataset(data, per_block, most, options.nan_policy), True
+    return divide_dataset(data, per_block, most, int(rng.integers(2**62)), options.nan_policy), True
