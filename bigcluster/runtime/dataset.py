@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bigcluster.runtime.blocks import Block, Job, LabelSink
+from bigcluster.runtime.blocks import Block, Job, LabelArray, LabelSink
 from bigcluster.runtime.budget import memory_budget
+from bigcluster.runtime.checkpoint import Checkpoint
 from bigcluster.runtime.cluster import ClusterRows, active_client
 from bigcluster.runtime.local import LocalRows
 from bigcluster.runtime.plan import Demand, balanced_rows, make_plan, row_cost
@@ -41,6 +42,7 @@ class Dataset:
         self.spare_bytes = plan.spare_bytes  # what the driver may spend on a sample, summary and solver
         self.passes = 0
         self.transform: Callable[[np.ndarray], np.ndarray] | None = None  # for the rows of every block
+        self.checkpoint: Checkpoint | None = None  # set it before the first pass
         self._plan = plan
         self._local = LocalRows(source, weights, plan)
         self._cluster: ClusterRows | None = None
@@ -77,7 +79,10 @@ class Dataset:
             if weights is not None:
                 weights = checked_weights(weights, 0)[row_numbers]
             return np.require(picked, self.dtype, ["C", "A"]), weights
-        parts = self._run("Sampling", Job(partial(_pick, row_numbers), add, None, self.dtype))
+        # Not recorded, since that would copy the rows themselves.
+        tree = MergeTree(self.n_blocks, add)
+        self._fill("Sampling", Job(partial(_pick, row_numbers), add, None, self.dtype), tree)
+        parts = tree.root()
         weights = np.concatenate([part.weights for part in parts]) if self.weights else None
         return np.concatenate([part.rows for part in parts]), weights
 
@@ -96,19 +101,29 @@ class Dataset:
         def store(block: Block) -> None:
             out[block.start : block.start + len(block.rows)] = chunk(block)
 
-        self._local.run("Computing", Job(store, lambda left, right: None, None, self.dtype))
+        job = Job(store, lambda left, right: None, None, self.dtype)
+        self._local.fill("Computing", job, MergeTree(self.n_blocks, job.combine), lambda: None)
         return out
 
     def _transforming(self, chunk: Callable[[Block], T]) -> Callable[[Block], T]:
         return chunk if self.transform is None else partial(_transformed, self.transform, chunk)
 
     def _run(self, name: str, job: Job) -> Any:
+        tree = MergeTree(self.n_blocks, job.combine)
+        # Labels in the driver's memory die with it, so their passes cannot be replayed.
+        if self.checkpoint is not None and not isinstance(job.sink, LabelArray):
+            return self.checkpoint.run(tree, partial(self._fill, name, job, tree))
+        self._fill(name, job, tree)
+        return tree.root()
+
+    def _fill(self, name: str, job: Job, tree: MergeTree, grown: Callable[[], None] = lambda: None) -> None:
         small = self.n_blocks == 1 and self.source.in_memory
         if small or (client := active_client()) is None:
-            return self._local.run(name, job)
+            return self._local.fill(name, job, tree, grown)
         if self._cluster is None or self._cluster.client is not client:
             self._cluster = ClusterRows(client, self.source, self.weights, self._plan)
-        return self._cluster.run(name, job)
+        tree.waiting = {(0, 0): self._cluster.run(name, job)}
+        return None
 
 
 def _transformed(

@@ -32,27 +32,32 @@ class LocalRows:
             self.weights = self._load(self.weights)
         return read_span(self.source, self.weights, 0, self.plan.n_rows)
 
-    def run(self, name: str, job: Job) -> Any:
+    def fill(self, name: str, job: Job, tree: MergeTree, grown: Callable[[], None]) -> None:
+        """Add the blocks that `tree` lacks. `grown` is called after each."""
         plan = self.plan
         whole = self.whole() if plan.resident else None
         with phase(name, plan.n_rows) as advance:
             if whole is not None and plan.block_rows == plan.n_rows:
-                result = job.apply(whole)
+                tree.add(0, job.apply(whole))
                 advance(plan.n_rows)
-                return result
-            tree = MergeTree(plan.n_blocks, job.combine)
+                return
             step = plan.block_rows if plan.resident else plan.span_rows
             fetch = self._streaming() if whole is None else whole.part
+            done = tree.prefix()[0] * plan.block_rows
+            starts = range(done - done % step, plan.n_rows, step)
+            advance(done)
 
             def work(index: int) -> None:
-                for span in fetch(index * step, min((index + 1) * step, plan.n_rows)).split(plan.block_rows):
-                    tree.add(span.start // plan.block_rows, job.apply(span))
-                    advance(len(span.rows))
+                start = starts[index]
+                for span in fetch(start, min(start + step, plan.n_rows)).split(plan.block_rows):
+                    if span.start >= done:
+                        tree.add(span.start // plan.block_rows, job.apply(span))
+                        advance(len(span.rows))
+                        grown()
 
-            run_tasks(work, -(-plan.n_rows // step), plan.most_threads)
+            run_tasks(work, len(starts), plan.most_threads)
         if whole is None:
             check_unchanged(self.source, self.weights)
-        return tree.root()
 
     def _streaming(self) -> Callable[[int, int], Span]:
         """Reads spans, and keeps the first ones in whatever memory the threads leave."""

@@ -16,11 +16,11 @@ class MergeTree:
 
     def __init__(self, n_blocks: int, combine: Callable[[Any, Any], Any]) -> None:
         self.waiting: Nodes = {}
-        self._last, self._combine = n_blocks - 1, combine
+        self.n_blocks, self._combine = n_blocks, combine
         self._lock = threading.Lock()
 
     def add(self, index: int, value: Any, level: int = 0) -> None:
-        while last := self._last >> level:
+        while last := (self.n_blocks - 1) >> level:
             if index ^ 1 <= last:
                 with self._lock:
                     if (level, index ^ 1) not in self.waiting:
@@ -35,6 +35,15 @@ class MergeTree:
         """Take over what waits in another tree over the same blocks."""
         for (level, index), value in nodes.items():
             self.add(index, value, level)
+
+    def prefix(self) -> tuple[int, Nodes]:
+        """How many blocks from the first on are in without a gap, and the nodes that hold them."""
+        waiting, n_blocks, nodes = self.waiting.copy(), 0, {}
+        for level, index in sorted(waiting, key=lambda node: node[1] << node[0]):
+            if index << level == n_blocks:
+                nodes[level, index] = waiting[level, index]
+                n_blocks += 1 << level
+        return min(n_blocks, self.n_blocks), nodes
 
     def root(self) -> Any:
         (value,) = self.waiting.values()
