@@ -1,4 +1,4 @@
-"""The memory limit: the user's, or a share of what the machine, container or job allows."""
+"""The memory limit: the user's, or a share of what the machine, container, job or workers allow."""
 
 import math
 import os
@@ -12,14 +12,16 @@ import psutil
 from dask.utils import parse_bytes
 
 from bigcluster.errors import InputError
+from bigcluster.runtime.crew import Crew, active_client
 
 MACHINE_SHARE = 0.5  # other programs need the rest
 ALLOTTED_SHARE = 0.8  # a container or a job is ours alone
+WORKER_SHARE = 0.7  # beyond it a dask worker spills, and at 0.8 it pauses
 
 
 def memory_budget(limit: str | int | None) -> int:
     if limit is None:
-        return default_budget()
+        return min([default_budget(), *_workers_budgets()])
     size: float = 0
     if isinstance(limit, Real) and not isinstance(limit, bool):
         size = float(limit)
@@ -37,6 +39,15 @@ def default_budget() -> int:
     allotted = [*cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")), *slurm_limits()]
     shares = [MACHINE_SHARE * psutil.virtual_memory().total, *(ALLOTTED_SHARE * size for size in allotted)]
     return int(min(shares))
+
+
+def _workers_budgets() -> list[int]:
+    """Of the active cluster's workers. The first must arrive before there can be a plan."""
+    if (client := active_client()) is None:
+        return []
+    crew = Crew(client)
+    crew.muster()
+    return [int(WORKER_SHARE * limit) for limit in crew.memory_limits.values() if limit]
 
 
 def cgroup_limits(membership: Path, mount: Path) -> Iterator[int]:

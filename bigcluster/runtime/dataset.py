@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bigcluster.runtime.blocks import Block, Job, LabelArray, LabelSink
-from bigcluster.runtime.budget import memory_budget
+from bigcluster.runtime.budget import default_budget, memory_budget
 from bigcluster.runtime.checkpoint import Checkpoint
-from bigcluster.runtime.cluster import ClusterRows, active_client
+from bigcluster.runtime.cluster import ClusterRows
+from bigcluster.runtime.crew import active_client
 from bigcluster.runtime.local import LocalRows
-from bigcluster.runtime.plan import Demand, balanced_rows, make_plan, row_cost
+from bigcluster.runtime.plan import INLINE_WORK, Demand, balanced_rows, make_plan, row_cost
 from bigcluster.runtime.threads import parallel_map
 from bigcluster.runtime.tree import MergeTree
 from bigcluster.sources import Source, checked_weights
@@ -34,7 +35,11 @@ class Dataset:
     ) -> None:
         self.source, self.weights = source, weights
         self.n_rows, self.n_features, self.dtype = source.n_rows, source.n_features, source.dtype
-        self.memory_limit = memory_budget(memory_limit)
+        # A few rows in memory are never sent to workers, so their budget need not wait for one.
+        few = (
+            source.in_memory and source.n_rows * row_cost(demand.work_per_row, self.n_features) <= INLINE_WORK
+        )
+        self.memory_limit = default_budget() if few and memory_limit is None else memory_budget(memory_limit)
         plan = make_plan(source.layout, weights.layout if weights else None, demand, self.memory_limit)
         self.block_rows = plan.block_rows  # of every block but the last
         self.n_blocks = plan.n_blocks
@@ -121,9 +126,8 @@ class Dataset:
         if small or (client := active_client()) is None:
             return self._local.fill(name, job, tree, grown)
         if self._cluster is None or self._cluster.client is not client:
-            self._cluster = ClusterRows(client, self.source, self.weights, self._plan)
-        tree.waiting = {(0, 0): self._cluster.run(name, job)}
-        return None
+            self._cluster = ClusterRows(client, self.source, self.weights, self._plan, self.memory_limit)
+        return self._cluster.fill(name, job, tree, grown)
 
 
 def _transformed(

@@ -15,6 +15,11 @@ from bigcluster.sources import Source
 Graph = dict[Any, Any]
 
 
+def is_stored(source: Source) -> bool:
+    """Whether a worker can read it for itself, with no dask graph and nothing from the driver."""
+    return not source.in_memory and type(source).as_dask is Source.as_dask
+
+
 def row_inputs(graph: Graph, source: Source | None, span_rows: int, n_rows: int) -> list[Any]:
     """For each span, what `load_span` takes as its rows or weights. Adds the tasks that this needs."""
     starts = range(0, n_rows, span_rows)
@@ -34,7 +39,7 @@ def load_span(start: int, stop: int, rows: Source | np.ndarray, weights: Source 
     def load(given: Source | np.ndarray) -> np.ndarray:
         if not isinstance(given, Source):
             return given
-        given.check_visible(_worker_name())
+        given.check_visible(worker_name())
         return given.read(start, stop)
 
     return Span(start, load(rows), None if weights is None else load(weights))
@@ -60,7 +65,7 @@ def _add_opening(graph: Graph, source: Source) -> str:
 
 
 def _unchanged(source: Source) -> Source:
-    source.check_visible(_worker_name())
+    source.check_visible(worker_name())
     source.check_unchanged()
     return source
 
@@ -69,6 +74,6 @@ def _after(checks: list[Source], rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _worker_name() -> str | None:
+def worker_name() -> str | None:
     worker = current_worker()
     return None if worker is None else f"worker {worker.address}"

@@ -1,7 +1,6 @@
 """A pass on this process's threads, and the rows that it keeps for the next."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 

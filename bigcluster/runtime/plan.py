@@ -35,6 +35,9 @@ class Plan(NamedTuple):
     spare_bytes: int
     task_bytes: int  # what one thread needs
     pass_bytes: int  # for all threads, and for the spans kept between passes if the data is not resident
+    result_bytes: int
+    reading_task_bytes: int  # what one thread of a worker needs, which holds no more rows than it chooses to
+    worker_bytes: int  # what a worker needs beside its threads: centres, and results that wait to merge
 
     @property
     def n_blocks(self) -> int:
@@ -43,6 +46,22 @@ class Plan(NamedTuple):
     @property
     def most_threads(self) -> int:
         return max(1, self.pass_bytes // self.task_bytes)
+
+    def worker_room(self, limit: int) -> int:
+        """For a worker's threads, and for the rows that it keeps."""
+        return _usable(limit) - self.worker_bytes
+
+    @property
+    def least_worker_limit(self) -> float:
+        return _least_limit(self.worker_bytes + self.reading_task_bytes)
+
+
+def _usable(limit: int) -> int:
+    return int((limit - PROGRAM_BYTES) * USABLE_SHARE)
+
+
+def _least_limit(needed: int) -> float:
+    return PROGRAM_BYTES + 1 + (needed + 1) / USABLE_SHARE
 
 
 def row_cost(work_per_row: int, n_features: int) -> int:
@@ -63,7 +82,7 @@ def balanced_rows(n_rows: int, cost: int) -> int:
 @lru_cache(maxsize=64)
 def make_plan(rows: Layout, weights: Layout | None, demand: Demand, limit: int) -> Plan:
     costs = _Costs(rows, weights, demand)
-    room = int((limit - PROGRAM_BYTES) * USABLE_SHARE) - demand.driver_bytes
+    room = _usable(limit) - demand.driver_bytes
     kept = costs.options(resident=True)
     streamed = [] if rows.in_memory else costs.options(resident=False)
     can_keep, can_stream = (
@@ -78,8 +97,7 @@ def make_plan(rows: Layout, weights: Layout | None, demand: Demand, limit: int) 
     chunked = rows.buffer_bytes > max(BLOCK_BYTES, least / 3)
     raise InputError(
         f"a memory limit of {format_size(limit)} is too small: this job needs at least "
-        f"{format_size(PROGRAM_BYTES + 1 + (least + 1) / USABLE_SHARE)}"
-        + (", or input in smaller chunks" if chunked else "")
+        f"{format_size(_least_limit(least))}" + (", or input in smaller chunks" if chunked else "")
     )
 
 
@@ -88,6 +106,8 @@ class _Option(NamedTuple):
     span_rows: int
     held: int  # resident rows, and partial results that wait in the merge tree
     task: int
+    waiting: int  # those partial results alone
+    reading_task: int
 
     @property
     def needs(self) -> int:
@@ -101,7 +121,10 @@ def _choose(options: list[_Option], n_rows: int, resident: bool, room: int, dema
     free = room - best.held
     extra = max(0, min(free // (2 if resident else 4), free - 2 * best.task))
     spare = demand.driver_bytes + extra
-    return Plan(n_rows, best.block_rows, best.span_rows, resident, spare, best.task, free - extra)
+    on_workers = demand.result_bytes, best.reading_task, demand.driver_bytes + best.waiting
+    return Plan(
+        n_rows, best.block_rows, best.span_rows, resident, spare, best.task, free - extra, *on_workers
+    )
 
 
 class _Costs:
@@ -123,7 +146,9 @@ class _Costs:
         targets = [max(1, target)]
         while targets[-1] >= 2 * FEWEST_ROWS:
             targets.append(-(-targets[-1] // 2))
-        return [self._option(size if resident else self._aligned(size), resident) for size in targets]
+        # Workers read block by block even if all would fit. Small inputs are cut like arrays in memory.
+        large = not rows.in_memory and rows.n_rows * rows.stored_row_bytes > 8 * BLOCK_BYTES
+        return [self._option(self._aligned(n) if large or not resident else n, resident) for n in targets]
 
     def _aligned(self, target: int) -> int:
         """Rows to a block, such that no stored chunk is decoded twice if that can be helped."""
@@ -138,11 +163,12 @@ class _Costs:
         n_rows, result_bytes = self.rows.n_rows, self.demand.result_bytes
         span_rows = block_rows * -(-self.rows.chunk_rows // block_rows)
         n_blocks = -(-n_rows // block_rows)
-        held = (n_blocks - 1).bit_length() * result_bytes
+        waiting = (n_blocks - 1).bit_length() * result_bytes
         task = 1 + block_rows * self.block_row_bytes + min(3, 2 * n_blocks - 1) * result_bytes
+        task += self.buffer_bytes
+        reading = task + min(span_rows, n_rows) * self.read_row_bytes
         if resident:
-            held += n_rows * self.read_row_bytes
-            task += self.buffer_bytes
-        else:
-            task += span_rows * self.read_row_bytes + self.buffer_bytes
-        return _Option(block_rows, span_rows, held, task)
+            return _Option(
+                block_rows, span_rows, waiting + n_rows * self.read_row_bytes, task, waiting, reading
+            )
+        return _Option(block_rows, span_rows, waiting, reading, waiting, reading)
