@@ -12,15 +12,16 @@ from bigcluster.lloyd.loop import refine, work_per_row
 from bigcluster.lloyd.passes import N_STRAYS, pass_demand, total_dataset
 from bigcluster.options import KMeansOptions
 from bigcluster.runtime import Block, Dataset, Demand, LabelSink, phase
-from bigcluster.solvers.effort import BUDGETS, CHEAP_PASS, MOMENTUM
+from bigcluster.solvers.effort import BUDGETS, CHEAP_PASS, FEW_ROWS_PER_CLUSTER, MOMENTUM
 from bigcluster.solvers.kmeans import polish, seed_centers
 from bigcluster.solvers.rescue import rescue_strays
 from bigcluster.sources import Source
 from bigcluster.spaces.euclidean import Centers, Totals
 
 MOST_RESCUES = 8
+LEAST_RESCUE = 5e-4
+"""As a share of the error: less is not worth another pass."""
 MOST_STRAYS = 4096
-FEW_ROWS_PER_CLUSTER = 32
 
 
 def check(source: Source, options: KMeansOptions) -> None:
@@ -34,6 +35,16 @@ def demand(source: Source, options: KMeansOptions, memory_limit: int) -> Demand:
     return Demand(work, row_bytes + 40, max(result_bytes, summary_bytes), driver_bytes + 4 * summary_bytes)
 
 
+def _is_cheap(data: Dataset, options: KMeansOptions) -> bool:
+    return data.n_rows * work_per_row(options.n_clusters, data.n_features) < CHEAP_PASS
+
+
+def _is_hasty(data: Dataset, options: KMeansOptions) -> bool:
+    """Whether to keep the first centres as they are."""
+    few_rows = data.n_rows < FEW_ROWS_PER_CLUSTER * options.n_clusters
+    return options.effort == "fast" and few_rows and not _is_cheap(data, options)
+
+
 def _precluster(data: Dataset, options: KMeansOptions) -> tuple[np.ndarray, int]:
     """First centres, and how many of the farthest rows to search for groups that a sample missed."""
     k, n, rng = options.n_clusters, data.n_rows, np.random.default_rng(options.seed)
@@ -44,14 +55,13 @@ def _precluster(data: Dataset, options: KMeansOptions) -> tuple[np.ndarray, int]
         seed_centers, summary, options, n, most_cells(data.source, options, data.memory_limit), rng
     )
     with phase("Solving"):
-        # With a handful of rows to a cluster, each holds its own centre, and one step gains next to nothing.
-        if options.effort == "fast" and options.n_init == 1 and n < FEW_ROWS_PER_CLUSTER * k:
+        if _is_hasty(data, options) and options.n_init == 1:
             centers = seed()
         else:
             tries = (polish(summary, seed(), options, n, rng) for _ in range(options.n_init))
             centers = min(tries, key=lambda found: found.error).centers
     # A group much larger than the gaps between sampled rows is all but sure to be in the sample.
-    return centers, 0 if complete else int(np.clip(4 * n // summary.size + k // 4, N_STRAYS, MOST_STRAYS))
+    return centers, 0 if complete else int(np.clip(4 * n // summary.size + k // 4, 16, MOST_STRAYS))
 
 
 def _unweighted_totals(centers: Centers, block: Block) -> Totals:
@@ -66,11 +76,11 @@ def _unweighted_variance(data: Dataset, center: np.ndarray) -> float:
 def _rule(data: Dataset, options: KMeansOptions, plain: bool) -> Rule:
     """The user's limits, and where there are none the effort's. Plain Lloyd and cheap passes need none."""
     steps, error_tol = options.max_iter, options.error_tol or 0.0
-    if not plain and data.n_rows * work_per_row(options.n_clusters, data.n_features) >= CHEAP_PASS:
+    if not plain and not _is_cheap(data, options) and options.error_tol is None:
         budget = BUDGETS[options.effort]
-        if options.error_tol is None:
-            error_tol = budget.error_tol
-            steps = min(steps, budget.steps) if options.max_passes is None else steps
+        error_tol = budget.error_tol
+        if options.max_passes is None:
+            steps = 0 if _is_hasty(data, options) else min(steps, budget.steps)
     return Rule(min(steps, _passes_left(data, options)), error_tol, 0.0 if plain else MOMENTUM)
 
 
@@ -85,13 +95,14 @@ def run(
         return total_dataset(data, f"Pass {data.passes + 1}", options.nan_policy, labels, centers, n_strays)
 
     centers, n_strays = _precluster(data, options) if start is None else (start.astype(data.dtype), 0)
-    totals = total(centers, n_strays or N_STRAYS)
+    totals = total(centers, n_strays or min(N_STRAYS, len(centers)))
     if not totals.weights.any():
         raise no_usable_rows(data)
     if (usable := int(totals.counts.sum())) < len(centers):
         raise InputError(f"cannot make {len(centers):,} clusters of the {usable:,} rows that are finite")
+    least_gain = max(LEAST_RESCUE, BUDGETS[options.effort].error_tol / 4)
     for _ in range(min(MOST_RESCUES, _passes_left(data, options)) if n_strays else 0):
-        if (better := rescue_strays(centers, totals)) is None:
+        if (better := rescue_strays(centers, totals, least_gain)) is None:
             break
         centers, totals = better, total(better, n_strays)
 

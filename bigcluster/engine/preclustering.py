@@ -4,7 +4,7 @@ import numpy as np
 
 from bigcluster.options import KMeansOptions
 from bigcluster.runtime import Dataset
-from bigcluster.solvers.effort import BUDGETS
+from bigcluster.solvers.effort import BUDGETS, FEW_ROWS_PER_CLUSTER
 from bigcluster.sources import Source
 from bigcluster.summary.cells import Summary
 from bigcluster.summary.divide import divide_dataset
@@ -33,6 +33,8 @@ def _sample_size(data: Dataset, options: KMeansOptions) -> int:
     n, budget = data.n_rows, BUDGETS[options.effort]
     least, most = (options.n_clusters * rows for rows in budget.sample_per_cluster)
     size = max(least, min(int(n * budget.sample_share), most), LEAST_SAMPLE)
+    if options.effort == "fast" and n >= 2 * max(FEW_ROWS_PER_CLUSTER * options.n_clusters, LEAST_SAMPLE):
+        size = min(size, n // 2)
     room = data.spare_bytes // 2 // cell_bytes(data.source)
     if 2 * size > n and n <= room:
         return n

@@ -41,7 +41,7 @@ def _centers_for(data: Dataset, centers: np.ndarray) -> np.ndarray:
 
 
 def predict(data: Dataset, model: Model, nan_policy: NanPolicy, labels: LabelSink | None = None) -> Model:
-    """Label the rows in one pass. The model that comes back has the same centres, and describes these rows."""
+    """Label the rows in one pass. The returned model has the same centres and describes these rows."""
 
     def run(data: Dataset, factor: float) -> Outcome:
         centers = _centers_for(data, scaled(factor, model.centers))

@@ -136,19 +136,14 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if _is_stored(X):
             source = open_source(X)
             if reset:
-                vars(self).pop("feature_names_in_", None)
+                self.__dict__.pop("feature_names_in_", None)
             elif source.n_features != self.n_features_in_:
                 raise InputError(
                     f"{source.name} has {source.n_features} features, but the model has {self.n_features_in_}"
                 )
             return source
         plain = isinstance(X, np.ndarray) and X.ndim == 2 and X.size > 0 and X.dtype.kind in "fiub"
-        if (
-            plain
-            and not reset
-            and X.shape[1] == self.n_features_in_
-            and not hasattr(self, "feature_names_in_")
-        ):
+        if plain and not hasattr(self, "feature_names_in_") and (reset or X.shape[1] == self.n_features_in_):
             return open_source(X)  # Validation would take longer than predicting a few rows.
         return open_source(
             validate_data(self, X, reset=reset, skip_check_array=plain, ensure_all_finite=False)

@@ -73,7 +73,7 @@ def _round_to_bytes(floats: np.ndarray, j: int, codes: np.ndarray) -> tuple[floa
         codes[j, f] = code
         total += codes[j, f]
         lost += (floats[j, f] - np.float64(code) * step) ** 2
-    return step, total, math.sqrt(lost)
+    return float(step), total, math.sqrt(lost)
 
 
 @helper

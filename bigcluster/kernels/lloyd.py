@@ -10,6 +10,7 @@ from bigcluster.kernels.codebook import make_codebook
 from bigcluster.kernels.jit import helper, inlined, kernel, reads
 from bigcluster.kernels.rows import NARROW, WIDE, member, round_up, weight_of
 from bigcluster.kernels.search import COUNT, ERROR, WEIGHT, assign
+from bigcluster.kernels.simd import lane_sum, load, multiply_add, zeros
 
 GO_ON, NO_CHANGE, ERROR_TOL, MAX_ITER = range(4)
 
@@ -26,7 +27,8 @@ class Rule(NamedTuple):
 
 
 _RULE = types.NamedTuple((types.intp, types.float64, types.float64), Rule)
-_TABLE, _FLOATS, _LABELS = types.float64[:, ::1], types.float64[::1], types.int32[::1]
+_TABLE, _FLOATS = types.float64[:, ::1], types.float64[::1]
+_ASSIGNED = reads(types.int32), reads(types.float64)
 
 
 def _rows_type(real: Any) -> tuple[Any, ...]:
@@ -84,37 +86,34 @@ def _fill_empty_clusters(
 
 
 @inlined
-def _pull(centers: np.ndarray, sums: np.ndarray, stats: np.ndarray) -> tuple[float, float, bool]:
-    """The error, how much of it the means would save, and whether the centres are those means already."""
-    error, gain, settled = 0.0, 0.0, True
+def _squared_shift(sums: np.ndarray, stats: np.ndarray, j: int) -> float:
+    """From centre `j` to its cluster's mean."""
+    total, share = zeros(np.float64, NARROW), 1 / stats[j, WEIGHT] if stats[j, WEIGHT] > 0 else 0.0
+    for at in range(j * sums.shape[1], (j + 1) * sums.shape[1], NARROW):
+        shift = load(total, sums, at) * share
+        total = multiply_add(shift, shift, total)
+    return lane_sum(total)
+
+
+@inlined
+def _pull(centers: np.ndarray, sums: np.ndarray, stats: np.ndarray) -> tuple[float, float, float, bool]:
+    """The error, what the means would save of it, their squared distance, and whether they are no move."""
+    error, gain, shift, settled = 0.0, 0.0, 0.0, True
     for j in range(len(centers)):
-        if stats[j, WEIGHT] > 0:
-            share, squared, moves = 1 / stats[j, WEIGHT], 0.0, False
+        squared, weight = _squared_shift(sums, stats, j), stats[j, WEIGHT]
+        error, gain, shift = error + stats[j, ERROR], gain + squared * weight, shift + squared
+        # A move of 1e-12 of the cluster's width is the sums' own rounding.
+        if settled and squared * weight > 1e-24 * stats[j, ERROR]:
             for f in range(centers.shape[1]):
-                squared += (sums[j, f] * share) ** 2
-                moves |= centers.dtype.type(centers[j, f] + sums[j, f] * share) != centers[j, f]
-            error += stats[j, ERROR]
-            gain += squared * stats[j, WEIGHT]
-            # A move of 1e-12 of the cluster's width is the sums' own rounding.
-            settled &= not moves or squared <= 1e-24 * stats[j, ERROR] * share
-    return error, gain, settled
+                settled &= centers.dtype.type(centers[j, f] + sums[j, f] * (1 / weight)) == centers[j, f]
+    return error, gain, shift, settled
 
 
-@kernel(
-    lambda real: (
-        *_rows_type(real),
-        reads(types.int32),
-        reads(types.float64),
-        *[real[:, ::1]] * 2,
-        _TABLE,
-        _TABLE,
-        _FLOATS,
-        _RULE,
-    )
-)
+@kernel(lambda real: (*_rows_type(real), *_ASSIGNED, *[real[:, ::1]] * 2, _TABLE, _TABLE, _FLOATS, _RULE))
 def advance(
     rows: np.ndarray, weights: np.ndarray, members: np.ndarray, labels: np.ndarray, distances: np.ndarray,
-    centers: np.ndarray, means: np.ndarray, sums: np.ndarray, stats: np.ndarray, course: np.ndarray, rule: Rule,
+    centers: np.ndarray, means: np.ndarray, sums: np.ndarray, stats: np.ndarray,
+    course: np.ndarray, rule: Rule,
 ) -> int:  # fmt: skip
     """Given the totals for `centers`, return why to stop and change nothing, or move them and GO_ON.
 
@@ -125,7 +124,7 @@ def advance(
     filled = may_fill and _fill_empty_clusters(
         rows, weights, members, labels, distances, centers, sums, stats
     )
-    error, gain, settled = _pull(centers, sums, stats)
+    error, gain, shift, settled = _pull(centers, sums, stats)
     if not filled:
         if settled:
             return NO_CHANGE
@@ -138,15 +137,13 @@ def advance(
 
     course[STEPS] += 1
     course[RUN] = course[RUN] + 1 if error < course[LAST_ERROR] and not filled else 0
-    course[LAST_ERROR], shift = 0.0 if filled else error, np.inf if filled else 0.0
+    course[LAST_ERROR], course[SHIFT] = (0.0, np.inf) if filled else (error, shift)
     push = min(rule.momentum, course[RUN] / (course[RUN] + 1)) if course[STEPS] < rule.max_iter else 0.0
     for j in range(len(centers)):
         share = 1 / stats[j, WEIGHT] if stats[j, WEIGHT] > 0 else 0.0
         for f in range(centers.shape[1]):
             mean = centers[j, f] + sums[j, f] * share
-            shift += (sums[j, f] * share) ** 2
             centers[j, f], means[j, f] = mean + push * (mean - means[j, f]), mean
-    course[SHIFT] = shift
     return GO_ON
 
 
@@ -155,11 +152,10 @@ def recenter(centers: np.ndarray, sums: np.ndarray, stats: np.ndarray) -> None:
     """Move each centre to its cluster's mean, and make the error in `stats` the one about that."""
     for j in range(len(centers)):
         if stats[j, WEIGHT] > 0:
-            share, saved = 1 / stats[j, WEIGHT], 0.0
+            share = 1 / stats[j, WEIGHT]
             for f in range(centers.shape[1]):
                 centers[j, f] += sums[j, f] * share
-                saved += sums[j, f] * share * sums[j, f]
-            stats[j, ERROR] = max(stats[j, ERROR] - saved, 0.0)
+            stats[j, ERROR] = max(stats[j, ERROR] - _squared_shift(sums, stats, j) * stats[j, WEIGHT], 0.0)
 
 
 @kernel(lambda real: (*_rows_type(real), real[:, ::1], _RULE))

@@ -38,9 +38,10 @@ def refine(
     Beside the rule's own reasons, a step whose squared length is at most `least_shift` is the last.
     """
     centers, means, course = centers.copy(), centers.copy(), np.zeros(4)
-    reasons = _REASONS
+    reasons, n_strays = _REASONS, N_STRAYS
     while True:
-        sums, stats, _, strays = totals = totals or total(centers, N_STRAYS)
+        sums, stats, _, strays = totals = totals or total(centers, min(n_strays, len(centers)))
+        n_strays = max(N_STRAYS, 4 * int(np.count_nonzero(stats[:, WEIGHT] == 0)))
         candidates = strays.rows, strays.weights, ALL_ROWS, strays.labels, strays.distances
         # Filling an empty cluster edits the totals, which may be a worker's read-only buffers.
         sums, stats = np.require(sums, requirements="W"), np.require(stats, requirements="W")

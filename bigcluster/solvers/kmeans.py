@@ -10,7 +10,7 @@ from bigcluster.lloyd.loop import Clusters, settle, work_per_row
 from bigcluster.options import KMeansOptions
 from bigcluster.solvers.breathing import breathe
 from bigcluster.solvers.effort import BUDGETS, CHEAP_PASS, MOMENTUM
-from bigcluster.solvers.ward import merge_cells
+from bigcluster.solvers.ward import WINDOW, merge_cells
 from bigcluster.spaces.euclidean import ALL_ROWS
 from bigcluster.summary.cells import Summary
 from bigcluster.summary.divide import divide
@@ -29,14 +29,26 @@ def _first_centers(cells: Summary, options: KMeansOptions, rng: np.random.Genera
     return chosen if len(chosen) == k else np.resize(chosen, (k, chosen.shape[1]))
 
 
+def _cells(summary: Summary, options: KMeansOptions, most: int, rng: np.random.Generator) -> Summary:
+    k, budget = options.n_clusters, BUDGETS[options.effort]
+    # A pass costs k and dividing log k, so with many clusters it pays to divide more thoroughly.
+    thorough = min(max(math.sqrt(k / 1024), 1), 2)
+    size = max(round(thorough * budget.cells_per_cluster * k), min(summary.size // 64, 96), 24)
+    # Dividing also puts neighbours next to each other, which merging needs if they are many.
+    size = min(size, most, max(summary.size // 2, WINDOW, k))
+    while True:
+        cells = divide(summary, size, int(rng.integers(2**62)), min(thorough * budget.care, 2))
+        if cells.size >= k or cells.scatter == summary.scatter:
+            return cells
+        size *= 2  # Duplicate rows used up the quotas.
+
+
 def seed_centers(
     summary: Summary, options: KMeansOptions, n_rows: int, most_cells: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Good first centres for the `n_rows` rows that `summary` stands for, from at most `most_cells` cells."""
-    k, budget = options.n_clusters, BUDGETS[options.effort]
-    size = min(most_cells, max(budget.cells_per_cluster * k, 32))
-    cells = divide(summary, size, int(rng.integers(2**62)), budget.care)
-    centers, rule = _first_centers(cells, options, rng), Rule(30, budget.error_tol)
+    budget, cells = BUDGETS[options.effort], _cells(summary, options, most_cells, rng)
+    centers, rule = _first_centers(cells, options, rng), Rule(30, min(budget.error_tol, 1e-3))
     affordable_steps = budget.breathing * max(n_rows, CHEAP_PASS / work_per_row(*centers.shape)) / cells.size
     if affordable_steps < 3:
         return centers
@@ -54,7 +66,7 @@ def polish(
     if n_rows * row_work < CHEAP_PASS:
         rule = Rule(300, 0.0, MOMENTUM)
     else:
-        rule = Rule(budget.summary_steps, budget.error_tol, MOMENTUM)
+        rule = Rule(int(budget.polishing * n_rows / summary.size), min(budget.error_tol, 1e-3), MOMENTUM)
     clusters = settle(summary.centers, summary.weights, centers, rule)
     affordable_steps = budget.deep_breathing * max(n_rows, CHEAP_PASS / row_work) / summary.size
     return breathe(summary, clusters, rule, budget.patience, affordable_steps, rng)

@@ -6,12 +6,9 @@ from bigcluster.solvers.ward import merge_cells
 from bigcluster.spaces.euclidean import Totals
 from bigcluster.summary.cells import Summary
 
-LEAST_GAIN = 5e-4
-"""As a share of the error: less is not worth another pass."""
 
-
-def rescue_strays(centers: np.ndarray, totals: Totals) -> np.ndarray | None:
-    """Better centres, if merging some clusters to free centres for the strays lowers the error."""
+def rescue_strays(centers: np.ndarray, totals: Totals, least_gain: float) -> np.ndarray | None:
+    """Better centres, if merging some clusters to free centres for the strays saves that share of error."""
     k, strays = len(centers), totals.strays
     weights = totals.weights - np.bincount(strays.labels, strays.weights, k)
     means, _ = totals.recentered(centers)
@@ -21,7 +18,7 @@ def rescue_strays(centers: np.ndarray, totals: Totals) -> np.ndarray | None:
     worth = float(
         (strays.weights * np.square(strays.rows - means[strays.labels], dtype=float).sum(axis=1)).sum()
     )
-    worth -= LEAST_GAIN * totals.errors.sum()
+    worth -= least_gain * totals.errors.sum()
     if k < 2 or worth <= 0:
         return None
     cells = Summary(means[kept], weights[kept])

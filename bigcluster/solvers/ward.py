@@ -1,5 +1,8 @@
 """Reduce cells to fewer by Ward's criterion, in time and memory that suit any number of them."""
 
+from functools import partial
+from itertools import accumulate
+
 import numpy as np
 
 from bigcluster.kernels.ward import merge_neighbors
@@ -13,20 +16,26 @@ SHRINK = 3
 WINDOW = 4096
 """Neighbours are sought among this many cells that follow one another, as cells of one branch do."""
 ROWS_PER_TASK = 256
+WORTH_THREADS = 10**7
+
+
+def _window_graph(window: np.ndarray) -> np.ndarray:
+    search = partial(Centers(window, 0).nearby, count=NEIGHBORS + 1)
+    if window.size * len(window) < WORTH_THREADS:
+        return search(window)
+    return np.concatenate(
+        parallel_map(search, np.split(window, range(ROWS_PER_TASK, len(window), ROWS_PER_TASK)))
+    )
 
 
 def _neighbor_graph(centers: np.ndarray) -> np.ndarray:
-    if centers.size * len(centers) < 1e7:
-        return Centers(centers, 0).nearby(centers, NEIGHBORS + 1)
-    graphs, first = [], 0
-    for window in np.array_split(centers, -(-len(centers) // WINDOW)):
-        prepared = Centers(window, 0)
-        tasks = [(prepared, window[at : at + ROWS_PER_TASK]) for at in range(0, len(window), ROWS_PER_TASK)]
-        graphs += parallel_map(
-            lambda task, first=first: task[0].nearby(task[1], NEIGHBORS + 1) + first, tasks
-        )
-        first += len(window)
-    return np.concatenate(graphs)
+    if len(centers) <= WINDOW:
+        return _window_graph(centers)
+    windows = np.array_split(centers, -(-len(centers) // WINDOW))
+    firsts = accumulate(map(len, windows[:-1]), initial=0)
+    return np.concatenate(
+        [_window_graph(window) + first for window, first in zip(windows, firsts, strict=True)]
+    )
 
 
 def merge_cells(summary: Summary, size: int) -> Summary:
