@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     spare_bytes: int
     task_bytes: int  # what one thread needs
     pass_bytes: int  # for all threads, and for the spans kept between passes if the data is not resident
+    work: int  # of one pass
     result_bytes: int
     reading_task_bytes: int  # what one thread of a worker needs, which holds no more rows than it chooses to
     worker_bytes: int  # what a worker needs beside its threads: centres, and results that wait to merge
@@ -90,9 +91,9 @@ def make_plan(rows: Layout, weights: Layout | None, demand: Demand, limit: int) 
     )
     # Data that barely fits would leave no room for threads or a summary.
     if can_keep and (can_keep[0].held <= 0.75 * room or not can_stream):
-        return _choose(can_keep, rows.n_rows, True, room, demand)
+        return _choose(can_keep, rows, True, room, demand)
     if can_stream:
-        return _choose(can_stream, rows.n_rows, False, room, demand)
+        return _choose(can_stream, rows, False, room, demand)
     least = min(option.needs for option in kept + streamed) + demand.driver_bytes
     chunked = rows.buffer_bytes > max(BLOCK_BYTES, least / 3)
     raise InputError(
@@ -114,16 +115,17 @@ class _Option(NamedTuple):
         return self.held + self.task
 
 
-def _choose(options: list[_Option], n_rows: int, resident: bool, room: int, demand: Demand) -> Plan:
+def _choose(options: list[_Option], rows: Layout, resident: bool, room: int, demand: Demand) -> Plan:
     """The largest blocks that leave room for several threads, unless smaller ones would save little."""
     leanest = min(option.task for option in options)
     best = next(o for o in options if o.held + 4 * o.task <= room or o.task <= 1.25 * leanest)
     free = room - best.held
     extra = max(0, min(free // (2 if resident else 4), free - 2 * best.task))
     spare = demand.driver_bytes + extra
-    on_workers = demand.result_bytes, best.reading_task, demand.driver_bytes + best.waiting
+    work = rows.n_rows * row_cost(demand.work_per_row, rows.n_features)
+    on_workers = work, demand.result_bytes, best.reading_task, demand.driver_bytes + best.waiting
     return Plan(
-        n_rows, best.block_rows, best.span_rows, resident, spare, best.task, free - extra, *on_workers
+        rows.n_rows, best.block_rows, best.span_rows, resident, spare, best.task, free - extra, *on_workers
     )
 
 

@@ -9,25 +9,33 @@ from itertools import pairwise
 from bigcluster.runtime.plan import Plan
 
 MOST_SECTIONS = 16
-TASKS_PER_THREAD = 3
-BLOCKS_PER_TASK, MOST_TASKS = 16, 1024  # long passes get more tasks, for late workers and small losses
+TASKS_PER_THREAD = 3  # evens out slow and lost workers
 LARGE_RESULT = 4 * 2**20
+
+# In the plan's unit of work, of which a core does about 1e8 in a millisecond.
+SCHEDULER_WORK = 5 * 10**7  # for each task
+SCHEDULER_SHARE = 0.05  # of a pass's time, since it works alone
+TASK_WORK, MOST_TASKS = 2 * 10**10, 1024  # long passes get more tasks, for late workers and small losses
 
 
 def task_count(plan: Plan, n_threads: int) -> int:
-    return max(TASKS_PER_THREAD * n_threads, min(plan.n_blocks // BLOCKS_PER_TASK, MOST_TASKS))
+    """The same number for each thread."""
+    affordable = int(SCHEDULER_SHARE * plan.work / n_threads / SCHEDULER_WORK) // n_threads
+    for_length = min(plan.work // TASK_WORK, MOST_TASKS) // n_threads
+    return n_threads * max(1, min(TASKS_PER_THREAD, affordable), for_length)
 
 
 def sections(plan: Plan, first: int, n_threads: int) -> list[range]:
     """The blocks from `first` on, in a few whole subtrees: each reaches the driver as one result."""
-    count = min(MOST_SECTIONS, _power_of_two(task_count(plan, n_threads)))
+    count = min(MOST_SECTIONS, _power_of_two(task_count(plan, n_threads) / TASKS_PER_THREAD))
     size = _power_of_two(plan.n_blocks / count)
     return _cut(range(first, plan.n_blocks), range(0, plan.n_blocks, size))
 
 
 def tasks(plan: Plan, section: range, n_threads: int) -> list[range]:
     """Even shares of a section, which split no stored chunk unless threads would be left idle."""
-    count = max(1, task_count(plan, n_threads) * len(section) // plan.n_blocks)
+    per_block = task_count(plan, n_threads) / plan.n_blocks
+    count = max(1, round(per_block * section.stop) - round(per_block * section.start))
     if plan.result_bytes > LARGE_RESULT:  # whole subtrees, so that a task leaves one result
         return _cut(section, range(0, section.stop, _power_of_two(len(section) / count)))
     unit = plan.span_rows // plan.block_rows if plan.n_rows >= n_threads * plan.span_rows else 1
