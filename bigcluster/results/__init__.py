@@ -2,6 +2,18 @@
 
 from bigcluster.results.reading import load_labels, load_model
 from bigcluster.results.record import summarize
+from bigcluster.results.staging import queueing
+from bigcluster.results.status import Status, read_status
 from bigcluster.results.writing import Draft, new_result, save_model
 
-__all__ = ["Draft", "load_labels", "load_model", "new_result", "save_model", "summarize"]
+__all__ = [
+    "Draft",
+    "Status",
+    "load_labels",
+    "load_model",
+    "new_result",
+    "queueing",
+    "read_status",
+    "save_model",
+    "summarize",
+]

@@ -1,38 +1,34 @@
 """The stored labels: one chunk to a block, written by the task that computed it."""
 
-import secrets
 import socket
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import zarr
 from numcodecs import Blosc
 from zarr.codecs import BloscCodec
 
-from bigcluster.errors import InputError
+from bigcluster.results.publishing import NEW
+from bigcluster.results.record import RECORD_FILE
 from bigcluster.results.staging import write_errors
+from bigcluster.sources.folders import Folder, Outage
 
 LABEL_TYPE = np.dtype("<i4")
+_CHUNKS = f"{NEW}/labels/c"
 
 
 @dataclass(frozen=True)
 class StoredLabels:
-    """A LabelSink that writes zarr chunks as plain files.
+    """A LabelSink that writes zarr chunks itself.
 
-    zarr's own writer makes any folder that is missing. It would hide that a worker has another
-    file system, and bring back a result that was discarded while the task ran.
+    zarr's own writer makes any folder that is missing. It would hide that a worker has other
+    storage, and bring back a result that was discarded while the task ran.
     """
 
-    result: Path
-    """The absolute path of the result's folder while it is written."""
+    run: Folder
     shown_path: str
     n_rows: int
     block_rows: int
-
-    @property
-    def chunk_folder(self) -> Path:
-        return self.result / "labels" / "c"
 
     def write(self, start: int, labels: np.ndarray) -> None:
         number, offset = divmod(start, self.block_rows)
@@ -44,24 +40,31 @@ class StoredLabels:
         encoded = Blosc(cname="lz4", clevel=1, shuffle=Blosc.SHUFFLE).encode(chunk)
 
         with write_errors(self.shown_path):
-            if not self.chunk_folder.is_dir():
-                raise InputError(
-                    f"the worker on {socket.gethostname()} cannot see {self.result}: "
+            if self.run.stamp(f"{NEW}/{RECORD_FILE}") is None:
+                raise Outage(
+                    f"the worker on {socket.gethostname()} cannot see {self.run}: "
                     f"{self.shown_path} must be on storage that all workers share"
                 )
-            # Outside the result, so that a worker killed here leaves no stray file in it.
-            unfinished = self.result.with_name(secrets.token_hex(8))
-            unfinished.write_bytes(encoded)
-            unfinished.replace(self.chunk_folder / str(number))
+            self.run.put(f"{_CHUNKS}/{number}", encoded)
+
+    def gather(self, earlier_runs: list[Folder]) -> str | None:
+        """Take each block that this run replayed from the latest run that wrote it. Says what is missing."""
+        n_blocks = -(-self.n_rows // self.block_rows)
+        missing, chunks = {str(number) for number in range(n_blocks)}, self.run / _CHUNKS
+        chunks.parent.make()
+        chunks.make()
+        for run in (self.run, *earlier_runs):
+            found = {key: stamp.size for key, stamp in (run / _CHUNKS).files() if key in missing}
+            if not all(found.values()):  # as a power cut leaves them
+                missing -= {key for key, size in found.items() if size}
+                break
+            if run is not self.run:
+                chunks.adopt(run / _CHUNKS, found)
+            missing -= found.keys()
+        return f"{len(missing):,} of {n_blocks:,} blocks of labels are missing" if missing else None
 
     def declare(self, group: zarr.Group) -> None:
-        """Add the array's metadata to `group`, once every block is there."""
-        n_blocks = -(-self.n_rows // self.block_rows)
-        n_missing = n_blocks - sum(1 for _ in self.chunk_folder.iterdir())
-        if n_missing:
-            raise InputError(
-                f"cannot finish {self.shown_path}: {n_missing:,} of {n_blocks:,} blocks of labels are missing"
-            )
+        """Add the array's metadata to `group`."""
         group.create_array(
             "labels",
             shape=(self.n_rows,),

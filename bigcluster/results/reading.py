@@ -11,14 +11,15 @@ import zarr
 
 from bigcluster.errors import InputError
 from bigcluster.model import Model
-from bigcluster.results.record import MODEL_ARRAYS, PathLike, local_path, read_record
+from bigcluster.results.record import MODEL_ARRAYS, read_record
+from bigcluster.sources.folders import PathLike, open_folder
 
 if TYPE_CHECKING:
     import dask.array
 
 
 def load_model(path: PathLike) -> Model:
-    record = read_record(path)
+    record = read_record(open_folder(path), str(path))
     with _damage_errors(path):
         if record["feature_pipeline"]:
             raise InputError(
@@ -26,7 +27,9 @@ def load_model(path: PathLike) -> Model:
             )
         sizes = {"cluster": record["n_clusters"], "feature": record["n_features"]}
         arrays: dict[str, Any] = {
-            name: _open_whole(local_path(path) / name, tuple(sizes[axis] for axis in dimensions))[...]
+            name: _open_whole(Path(str(open_folder(path))) / name, tuple(sizes[axis] for axis in dimensions))[
+                ...
+            ]
             for name, dimensions in MODEL_ARRAYS.items()
         }
         centers = arrays["centers"]
@@ -53,8 +56,8 @@ def load_labels(path: PathLike) -> "dask.array.Array | None":
     import dask.array
     from dask.base import tokenize
 
-    record = read_record(path)
-    folder = local_path(path) / "labels"
+    record = read_record(open_folder(path), str(path))
+    folder = Path(str(open_folder(path))) / "labels"
     with _damage_errors(path):
         if "labels" not in record["arrays"]:
             return None

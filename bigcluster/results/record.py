@@ -2,15 +2,16 @@
 
 import json
 import math
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bigcluster.errors import InputError
 from bigcluster.model import Model
+from bigcluster.sources.folders import Folder, Outage, PathLike, shown
 
 FORMAT = 1
 """Rises only when an older release would misread a result. Added arrays and attributes leave it alone."""
@@ -27,18 +28,13 @@ MODEL_ARRAYS = {
 }
 """The fields of a Model that are stored as arrays, with the names of their dimensions."""
 
-PathLike = str | os.PathLike[str]
 
-
-def local_path(path: PathLike) -> Path:
-    """The absolute path of a result, the same for every worker and after any change of directory."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"the path of a result must be text, not {type(path).__name__}")
-    if not os.fspath(path):
-        raise InputError("the path of the result is empty")
-    if "://" in os.fspath(path):
-        raise InputError("a result must be a folder on a file system, not a URL")
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (pathlib's raises for "~name")
+@contextmanager
+def read_errors(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Outage(f"cannot read the result {shown(path)}: {error.strerror or error}") from None
 
 
 def summarize(model: Model) -> dict[str, Any]:
@@ -70,20 +66,17 @@ def finished_record(model: Model, arrays: list[str]) -> dict[str, Any]:
     }
 
 
-def read_record(path: PathLike) -> dict[str, Any]:
-    """The attributes of a finished result that this release understands."""
-    folder = local_path(path)
+def read_record(folder: Folder, path: str) -> dict[str, Any]:
+    """The attributes of a finished result that this release understands. Messages call it `path`."""
+    with read_errors(path):
+        text = folder.get(RECORD_FILE)
+        if text is None and not folder.exists():
+            raise InputError(f"cannot read the result {path}: No such file or directory")
     try:
-        folder.stat()
-    except OSError as error:
-        raise InputError(f"cannot read the result {path}: {error.strerror}") from None
-    try:
-        record = json.loads((folder / RECORD_FILE).read_bytes())["attributes"]
+        record = json.loads(text or b"")["attributes"]
         is_newer = record["bigcluster_format"] > FORMAT
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError):
         raise InputError(f"{path} is not a bigcluster result") from None
-    except OSError as error:
-        raise InputError(f"cannot read the result {path}: {error.strerror}") from None
     if is_newer:
         raise InputError(
             f"{path} has result format {record['bigcluster_format']}, "

@@ -156,7 +156,7 @@ def run_killed(result, moment):
 def test_a_killed_run_leaves_nothing_finished_and_blocks_nobody(result, model, labels, tmp_path):
     run_killed(result, "working")
     np.testing.assert_array_equal(load_labels(result), labels)
-    (leftover,) = tmp_path.glob(".*/new")
+    (leftover,) = tmp_path.glob(".*/*/new")
     with pytest.raises(InputError, match="unfinished"):
         load_model(leftover)
     save_model(model, result, overwrite=True)
@@ -171,10 +171,11 @@ def test_the_next_run_puts_back_a_result_that_a_killed_one_had_moved(result, mod
     assert snapshot() == before
 
 
-def test_a_live_run_is_not_swept_away(write, model, labels, tmp_path):
+def test_a_second_run_is_refused_while_the_first_lives(write, model, labels, tmp_path):
     with new_result(tmp_path / "r[1].zarr", overwrite=True) as draft:
         sink = draft.label_sink(10, 10)
-        write(tmp_path / "r[1].zarr")
+        with pytest.raises(InputError, match=f"another run.*process {os.getpid()}"):
+            write(tmp_path / "r[1].zarr")
         sink.write(0, labels[::-1])
         draft.finish(model)
     np.testing.assert_array_equal(load_labels(tmp_path / "r[1].zarr"), labels[::-1])
