@@ -89,7 +89,11 @@ class Checkpoint:
         if self._recorded:
             self._number += 1
             return self._recorded.popleft()
-        fill(lambda: self._save_part(tree))
+        try:
+            fill(lambda: self._save_part(tree))
+        except Exception:
+            self._room = 0  # The method may go on another way, but a replay cannot skip a pass that fails.
+            raise
         self._number += 1
         if self._room > 0:
             self._unsaved.append(tree.root())

@@ -6,6 +6,7 @@ import threading
 import time
 from functools import partial
 from operator import add
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -14,18 +15,20 @@ import pytest
 import zarr
 from distributed import Client, LocalCluster
 
+from bigcluster.clusters.existing import use_scheduler
 from bigcluster.errors import InputError
 from bigcluster.runtime import (
+    Checkpoint,
     Dataset,
     Demand,
     LabelArray,
     parallel_map,
     phase,
     reduce_rows,
+    shares,
     show_progress,
-    use_scheduler,
 )
-from bigcluster.sources import open_source, open_weights
+from bigcluster.sources import Source, open_source, open_weights
 
 ROWS = np.random.default_rng(0).normal(size=(100_003, 40)).astype("f4")
 WEIGHTS = np.random.default_rng(1).random(len(ROWS))
@@ -165,6 +168,55 @@ def test_rows_stay_decoded_as_far_as_the_budget_allows(inputs, monkeypatch):
     with dask.config.set(num_workers=1):
         assert rows_read_in_a_second_pass(None) == 0
         assert 0 < rows_read_in_a_second_pass("325MB") < len(ROWS)
+
+
+@pytest.mark.parametrize(("limit", "all_fit"), [(None, True), ("345MB", False)])
+def test_workers_keep_rows_as_far_as_the_budget_allows_and_no_longer(tmp_path, cluster, limit, all_fit):
+    class Logged(Source):
+        def read_into(self, out, start):
+            out[:] = 1
+            with (tmp_path / "reads").open("a") as log:
+                print(len(out), file=log)
+
+    def kept():
+        from bigcluster.runtime import shelf
+
+        return sum(each.n_bytes for each in shelf._shelves.values())
+
+    with Client(cluster) as client:
+        data = Dataset(Logged("ones", (10**6, 32), np.dtype("f4")), None, DEMAND, limit)
+        data.reduce("First", len, add)
+        (tmp_path / "reads").write_text("")
+        data.reduce("Second", len, add)
+        read_again = sum(map(int, (tmp_path / "reads").read_text().split()))
+        assert read_again < 0.5e6 if all_fit else 0.5e6 < read_again < 1e6
+        assert sum(client.run(kept).values()) > 0
+        del data
+        deadline = time.monotonic() + 30
+        while any(client.run(kept).values()):
+            assert time.monotonic() < deadline
+
+
+def test_a_pass_on_workers_goes_on_from_its_finished_part(inputs, cluster, monkeypatch):
+    monkeypatch.setattr(shares, "TASK_WORK", 1)
+    store = {}
+    keeper = SimpleNamespace(get=store.get, put=store.__setitem__, delete=lambda key: None, list=list)
+
+    def run(fails):
+        def chunk(block):
+            if fails(block.start):
+                raise InputError("stopped")
+            return sums(block)
+
+        data = dataset(*inputs["zarr"], TIGHT)
+        data.checkpoint = Checkpoint(keeper, "sum", data.source, data.weights, TIGHT)
+        return data.reduce("Sum", chunk, add).tobytes()
+
+    calm = dataset(*inputs["zarr"], TIGHT).reduce("Sum", sums, add).tobytes()
+    with Client(cluster), dask.config.set({"bigcluster.checkpoint-seconds": 0}):
+        with pytest.raises(InputError, match="stopped"):
+            run(lambda start: start > 80_000)
+        assert run(lambda start: start < 40_000) == calm
 
 
 def test_the_error_of_the_lowest_block_reaches_the_caller():
