@@ -9,6 +9,7 @@ from bigcluster.engine.outcome import Outcome, no_usable_rows
 from bigcluster.lloyd.passes import pass_demand, total_dataset
 from bigcluster.options import LeaderOptions, NanPolicy
 from bigcluster.runtime import Block, Dataset, Demand, LabelSink, phase
+from bigcluster.runtime.plan import PROGRAM_BYTES
 from bigcluster.sources import Source
 from bigcluster.summary.divide import block_cells
 from bigcluster.summary.leader import Leaders, uncovered
@@ -20,7 +21,9 @@ def most_leaders(n_rows: int, n_features: int, options: LeaderOptions, memory_li
     if options.max_leaders is not None:
         return options.max_leaders
     wanted = max(8, math.isqrt(n_rows)) if options.radius is None else MOST_LEADERS
-    return min(wanted, max(8, memory_limit // 64 // pass_demand(1, n_features, 0).result_bytes))
+    return min(
+        wanted, max(8, (memory_limit - PROGRAM_BYTES) // 32 // pass_demand(1, n_features, 0).result_bytes)
+    )
 
 
 def check(source: Source, options: LeaderOptions) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from bigcluster.options import KMeansOptions
 from bigcluster.runtime import Dataset
+from bigcluster.runtime.plan import PROGRAM_BYTES
 from bigcluster.solvers.effort import BUDGETS, FEW_ROWS_PER_CLUSTER
 from bigcluster.sources import Source
 from bigcluster.summary.cells import Summary
@@ -23,7 +24,7 @@ def most_cells(source: Source, options: KMeansOptions, memory_limit: int) -> int
     """The cap on a summary. Several wait in a merge tree at once, so each gets a small share of memory."""
     k = options.n_clusters
     wanted = max(4 * BUDGETS[options.effort].cells_per_cluster * k, 16384)
-    return min(wanted, max(2 * k, 64, memory_limit // 256 // cell_bytes(source)))
+    return min(wanted, max(2 * k, 64, (memory_limit - PROGRAM_BYTES) // 128 // cell_bytes(source)))
 
 
 def _sample_size(data: Dataset, options: KMeansOptions) -> int:

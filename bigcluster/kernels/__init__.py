@@ -3,9 +3,10 @@
 Kernels check no bounds. Their callers pass C-ordered float32 or float64 rows, and centres of that type.
 """
 
-from bigcluster.kernels.jit import compiling
+from importlib import import_module
 
-with compiling():
-    from bigcluster.kernels import codebook, divide, lloyd, neighbors, search, seeding, survey, ward
+from bigcluster.kernels import cache
 
-__all__ = ["codebook", "divide", "lloyd", "neighbors", "search", "seeding", "survey", "ward"]
+cache.fill()
+for _module in ("divide", "lloyd", "neighbors", "search", "seeding", "survey", "ward"):
+    import_module(f"{__name__}.{_module}")

@@ -165,12 +165,19 @@ def _label_tile(
     return use_bytes
 
 
-@inlined
-def _total(
-    rows: np.ndarray, weights: np.ndarray, members: np.ndarray, first: int, count: int, centers: np.ndarray,
+_ROWS = reads(types.float64), reads(types.int64)
+_TOTALS = types.int32[::1], types.float64[::1], types.float64[:, ::1], types.float64[:, ::1]
+
+
+@kernel(
+    lambda real: (reads(real, 2), *_ROWS, types.intp, types.intp, reads(real, 2), *_TOTALS), allocates=False
+)
+def add_up(
+    rows: np.ndarray, weights: np.ndarray, members: np.ndarray, first: int, stop: int, centers: np.ndarray,
     labels: np.ndarray, distances: np.ndarray, sums: np.ndarray, stats: np.ndarray,
 ) -> None:  # fmt: skip
-    for position in range(first, first + count):
+    """Write the squared distances of the labelled members from `first` to `stop`, and total them up."""
+    for position in range(first, stop):
         label, distance = labels[np.uint64(position)], 0.0
         if label >= 0:
             row = member(members, position)
@@ -183,12 +190,7 @@ def _total(
         distances[np.uint64(position)] = distance
 
 
-@kernel(
-    lambda real: (
-        *(reads(real, 2), reads(types.float64), reads(types.int64), codebook_type(real)),
-        *(types.int32[::1], types.float64[::1], types.float64[:, ::1], types.float64[:, ::1]),
-    )
-)
+@kernel(lambda real: (reads(real, 2), *_ROWS, codebook_type(real), *_TOTALS))
 def assign(
     rows: np.ndarray, weights: np.ndarray, members: np.ndarray, book: Codebook,
     labels: np.ndarray, distances: np.ndarray, sums: np.ndarray, stats: np.ndarray,
@@ -209,6 +211,6 @@ def assign(
         for lane in range(count):
             labels[np.uint64(first + lane)] = shortlist.labels[lane]
             skipped += shortlist.labels[lane] < 0
-        if len(distances):
-            _total(rows, weights, members, first, count, book.centers, labels, distances, sums, stats)
+        if len(distances):  # While the tile's rows are still in the cache.
+            add_up(rows, weights, members, first, first + count, book.centers, labels, distances, sums, stats)
     return skipped

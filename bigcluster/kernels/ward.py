@@ -49,11 +49,13 @@ def merge_neighbors(centers: np.ndarray, weights: np.ndarray, graph: np.ndarray,
     seen, changed = np.zeros(len(centers), np.int64), np.zeros(len(centers), np.int64)
     # An offer is (cost, cell, partner, when it was made). It lapses when either of the two changes.
     offers = [(-1.0, cell, cell, -1) for cell in range(len(centers))]
-    added, clock = 0.0, 0
+    added, clock, latest, limit = 0.0, 0, 0.0, np.inf
     while merges > 0 and offers:
         cost, cell, partner, made = heapq.heappop(offers)
         if parents[cell] != cell:
             continue
+        if cost > limit:
+            break
         clock += 1
         if made >= max(changed[cell], changed[partner]):
             total = weights[cell] + weights[partner]
@@ -62,8 +64,11 @@ def merge_neighbors(centers: np.ndarray, weights: np.ndarray, graph: np.ndarray,
             weights[cell], weights[partner], parents[partner] = total, 0.0, cell
             ring[cell], ring[partner] = ring[partner], ring[cell]
             changed[cell] = changed[partner] = clock
-            added, merges = added + cost, merges - 1
+            added, merges, latest = added + cost, merges - 1, cost
         cost, partner = _cheapest(centers, weights, graph, parents, ring, seen, clock, cell)
         if partner != cell:
             heapq.heappush(offers, (cost, cell, partner, clock))
+        else:
+            # This group's next merge is not in the graph. Stop before it could be far the cheapest.
+            limit = min(limit, 8 * latest)
     return added

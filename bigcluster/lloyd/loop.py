@@ -49,10 +49,8 @@ def refine(
             return Refined(centers, totals, int(course[lloyd.STEPS]), reasons[stop])
         if course[lloyd.SHIFT] <= least_shift:
             centers[:] = means
-            rule, reasons = (
-                rule._replace(max_iter=int(course[lloyd.STEPS])),
-                _REASONS | {lloyd.MAX_ITER: "tol"},
-            )
+            rule = rule._replace(max_iter=int(course[lloyd.STEPS]))
+            reasons = dict.fromkeys(_REASONS, "tol")
         totals = None
 
 

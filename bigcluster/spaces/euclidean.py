@@ -7,7 +7,8 @@ import numpy as np
 from bigcluster.kernels.codebook import make_codebook
 from bigcluster.kernels.lloyd import empty_totals, farthest, recenter
 from bigcluster.kernels.neighbors import all_distances, nearby
-from bigcluster.kernels.search import COUNT, ERROR, FARTHEST, WEIGHT, assign
+from bigcluster.kernels.search import COUNT, ERROR, FARTHEST, WEIGHT, add_up, assign
+from bigcluster.spaces import tree
 from bigcluster.spaces.screening import OutOfRange, check_range
 
 ALL_ROWS = np.empty(0, np.int64)
@@ -87,6 +88,9 @@ class Centers:
         self.values, self._n_rows = np.array(values, order="C"), n_rows
         check_range(self.values)
         self._book = make_codebook(self.values, n_rows)
+        self._tree = (
+            tree.Tree(self.values) if tree.is_worthwhile(len(values), values.shape[1], n_rows) else None
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker prepares them anew, for its own CPU.
@@ -94,10 +98,15 @@ class Centers:
 
     def nearest(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
         """Each row's label, and how many rows are not finite and got -1."""
-        rows, labels = rows.astype(self.values.dtype, copy=False), np.empty(len(rows), np.int32)
-        return labels, assign(
-            rows, UNWEIGHTED, ALL_ROWS, self._book, labels, _NO_DISTANCES, _NO_TOTALS, _NO_TOTALS
-        )
+        rows = rows.astype(self.values.dtype, copy=False)
+        if self._tree is None:
+            return self._scan(rows)
+        labels = self._tree.nearest(rows, lambda unsure: self._scan(unsure)[0])
+        return labels, int(np.count_nonzero(labels < 0))
+
+    def _scan(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
+        labels, no_totals = np.empty(len(rows), np.int32), (_NO_DISTANCES, _NO_TOTALS, _NO_TOTALS)
+        return labels, assign(rows, UNWEIGHTED, ALL_ROWS, self._book, labels, *no_totals)
 
     def distances(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
         """From each row to each centre, and how many rows are not finite and got NaN."""
@@ -114,9 +123,13 @@ class Centers:
         """Each row's label and squared distance (-1 and 0 if it is not finite), and the clusters' totals."""
         rows = rows.astype(self.values.dtype, copy=False)
         given = UNWEIGHTED if weights is None else weights
-        labels, distances = np.empty(len(rows), np.int32), np.empty(len(rows))
-        sums, stats = empty_totals(*self.values.shape)
-        skipped = assign(rows, given, ALL_ROWS, self._book, labels, distances, sums, stats)
+        distances, (sums, stats) = np.empty(len(rows)), empty_totals(*self.values.shape)
+        if self._tree is None:
+            labels = np.empty(len(rows), np.int32)
+            skipped = assign(rows, given, ALL_ROWS, self._book, labels, distances, sums, stats)
+        else:
+            labels, skipped = self.nearest(rows)
+            add_up(rows, given, ALL_ROWS, 0, len(rows), self.values, labels, distances, sums, stats)
         if rows.dtype == np.float64 and stats[:, FARTHEST].max() > 2.0**900:
             raise OutOfRange
         far = farthest(distances, given, ALL_ROWS, n_strays)

@@ -69,7 +69,7 @@ class Leaders(NamedTuple):
                         f"a radius of {radius:g} gives more than {self.most:,} leaders: "
                         "use a larger radius or max_leaders, or leave the radius out"
                     )
-                radius = max(radius * LEAST_GROWTH, _typical_gap(leaders) * LEAST_GROWTH)
+                radius = max(radius, _typical_gap(leaders)) * LEAST_GROWTH
                 leaders = _lead(leaders, radius)
         return self._replace(rows=leaders, radius=radius)
 
@@ -78,31 +78,27 @@ class Leaders(NamedTuple):
         return self._replace(radius=max(self.radius, other.radius)).extend(other.rows)
 
 
-class _Cells(NamedTuple):
-    summary: Summary
-    radius: float
+def _pool(summary: Summary, most: int) -> Summary:
+    """Pool the cells around at most `most` leaders.
 
-
-def _gather(summary: Summary, radius: float, most: int) -> _Cells:
-    """Pool the cells around at most `most` leaders."""
+    The radius starts from zero each time: in many dimensions, means lie far closer together than rows.
+    """
     if summary.size <= most:
-        return _Cells(summary, radius)
-    leaders = Leaders(summary.centers[:0], radius, most, grows=True).extend(summary.centers)
-    *_, totals = Centers(leaders.rows, summary.size).total(summary.centers, summary.weights)
-    means, errors = totals.recentered(leaders.rows)
-    return _Cells(Summary(means, totals.weights, summary.scatter + float(errors.sum())), leaders.radius)
+        return summary
+    leaders = Leaders(summary.centers[:0], 0.0, most, grows=True).extend(summary.centers).rows
+    *_, totals = Centers(leaders, summary.size).total(summary.centers, summary.weights)
+    means, errors = totals.recentered(leaders)
+    return Summary(means, totals.weights, summary.scatter + float(errors.sum()))
 
 
-def _gather_block(most: int, nan_policy: NanPolicy, block: Block) -> _Cells:
-    return _gather(block_cells(block, nan_policy), 0.0, most)
+def _pool_block(most: int, nan_policy: NanPolicy, block: Block) -> Summary:
+    return _pool(block_cells(block, nan_policy), most)
 
 
-def _gather_both(most: int, left: _Cells, right: _Cells) -> _Cells:
-    # The smaller radius, so that one coarse block does not blur the others.
-    return _gather(left.summary.join(right.summary), min(left.radius, right.radius), most)
+def _merge(most: int, left: Summary, right: Summary) -> Summary:
+    return _pool(left.join(right), most)
 
 
 def lead_dataset(data: Dataset, per_block: int, most: int, nan_policy: NanPolicy) -> Summary:
     """One pass into at most `most` cells."""
-    chunk, combine = partial(_gather_block, per_block, nan_policy), partial(_gather_both, most)
-    return data.reduce("Summarising", chunk, combine).summary
+    return data.reduce("Summarising", partial(_pool_block, per_block, nan_policy), partial(_merge, most))
