@@ -13,7 +13,7 @@ from bigcluster.lloyd.passes import N_STRAYS, pass_demand, total_dataset
 from bigcluster.options import KMeansOptions
 from bigcluster.runtime import Block, Dataset, Demand, LabelSink, phase
 from bigcluster.solvers.effort import BUDGETS, CHEAP_PASS, FEW_ROWS_PER_CLUSTER, MOMENTUM
-from bigcluster.solvers.kmeans import polish, seed_centers
+from bigcluster.solvers.kmeans import seed_centers, solve
 from bigcluster.solvers.rescue import rescue_strays
 from bigcluster.sources import Source
 from bigcluster.spaces.euclidean import Centers, Totals
@@ -51,15 +51,10 @@ def _precluster(data: Dataset, options: KMeansOptions) -> tuple[np.ndarray, int]
     summary, complete = summarise(data, options, rng)
     if not summary.size:
         raise no_usable_rows(data)
-    seed = partial(
-        seed_centers, summary, options, n, most_cells(data.source, options, data.memory_limit), rng
-    )
+    arguments = summary, options, n, most_cells(data.source, options, data.memory_limit), rng
     with phase("Solving"):
-        if _is_hasty(data, options) and options.n_init == 1:
-            centers = seed()
-        else:
-            tries = (polish(summary, seed(), options, n, rng) for _ in range(options.n_init))
-            centers = min(tries, key=lambda found: found.error).centers
+        hasty = _is_hasty(data, options) and options.n_init == 1
+        centers = seed_centers(*arguments) if hasty else solve(*arguments).centers
     # A group much larger than the gaps between sampled rows is all but sure to be in the sample.
     return centers, 0 if complete else int(np.clip(4 * n // summary.size + k // 4, 16, MOST_STRAYS))
 

@@ -13,6 +13,7 @@ class Budget(NamedTuple):
     cells_per_cluster: int
     care: float
     """How well each split of divide and conquer is trained."""
+    tries: int
     patience: int
     """How many breaths may fail."""
     breathing: float
@@ -27,10 +28,19 @@ class Budget(NamedTuple):
 
 
 BUDGETS: dict[Effort, Budget] = {
-    "fast": Budget((160, 512), 1 / 32, 3, 0.7, 3, 0.1, 0, 0.1, 4e-2, 1),
-    "balanced": Budget((256, 4096), 1 / 8, 8, 1, 4, 1.5, 0, 4, 1.5e-4, 40),
-    "best": Budget((2048, 16384), 1 / 4, 16, 2, 30, 30, 300, 50, 2e-5, 300),
-}
+    "fast": Budget(
+        sample_per_cluster=(160, 512), sample_share=1 / 32, cells_per_cluster=3, care=0.7, tries=1,
+        patience=3, breathing=0.1, deep_breathing=0, polishing=0.1, error_tol=4e-2, steps=1,
+    ),
+    "balanced": Budget(
+        sample_per_cluster=(256, 4096), sample_share=1 / 8, cells_per_cluster=8, care=1, tries=1,
+        patience=4, breathing=1.5, deep_breathing=0, polishing=4, error_tol=1.5e-4, steps=40,
+    ),
+    "best": Budget(
+        sample_per_cluster=(2048, 16384), sample_share=1 / 4, cells_per_cluster=16, care=2, tries=12,
+        patience=30, breathing=20, deep_breathing=200, polishing=40, error_tol=5e-6, steps=300,
+    ),
+}  # fmt: skip
 
 FEW_ROWS_PER_CLUSTER = 32
 """With fewer, each row holds its own centre in place, and a step gains too little for the fast effort."""

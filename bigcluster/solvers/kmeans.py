@@ -58,15 +58,20 @@ def seed_centers(
     return clusters.centers
 
 
-def polish(
-    summary: Summary, centers: np.ndarray, options: KMeansOptions, n_rows: int, rng: np.random.Generator
+def solve(
+    summary: Summary, options: KMeansOptions, n_rows: int, most_cells: int, rng: np.random.Generator
 ) -> Clusters:
-    """Improve `centers` on the whole summary."""
-    budget, row_work = BUDGETS[options.effort], work_per_row(*centers.shape)
+    """The best of several seedings, each polished on the whole summary."""
+    k, budget = options.n_clusters, BUDGETS[options.effort]
+    row_work = work_per_row(k, summary.centers.shape[1])
     if n_rows * row_work < CHEAP_PASS:
         rule = Rule(300, 0.0, MOMENTUM)
     else:
         rule = Rule(int(budget.polishing * n_rows / summary.size), min(budget.error_tol, 1e-3), MOMENTUM)
-    clusters = settle(summary.centers, summary.weights, centers, rule)
+    # Luck averages out over many clusters, so they need fewer tries.
+    tries = max(options.n_init, min(budget.tries, 768 // k))
+    seedings = (seed_centers(summary, options, n_rows, most_cells, rng) for _ in range(tries))
+    polished = (settle(summary.centers, summary.weights, centers, rule) for centers in seedings)
+    best = min(polished, key=lambda clusters: clusters.error)
     affordable_steps = budget.deep_breathing * max(n_rows, CHEAP_PASS / row_work) / summary.size
-    return breathe(summary, clusters, rule, budget.patience, affordable_steps, rng)
+    return breathe(summary, best, rule, budget.patience, affordable_steps, rng)
