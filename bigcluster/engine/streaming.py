@@ -70,7 +70,7 @@ def _kmeans_batch(
     most = max(4 * budget.cells_per_cluster * k, 1024)
     if summary.size > most:
         summary = divide(summary, most // 2, int(rng.integers(2**62)))
-    rule, weight = Rule(20, budget.error_tol), summary.weights.sum()
+    rule, weight = Rule(20, budget.summary_tol), summary.weights.sum()
     best = settle(summary.centers, summary.weights, stream.centers, rule) if len(stream.centers) else None
     solved_rows, solved_error = stream.solved_rows, stream.solved_error
     drifted = best is None or (best.error + summary.scatter) / weight > DRIFT * solved_error

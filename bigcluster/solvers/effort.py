@@ -26,6 +26,11 @@ class Budget(NamedTuple):
     steps: int
     """Over all rows."""
 
+    @property
+    def summary_tol(self) -> float:
+        """Steps on a summary are cheap, but it is only a stand-in: neither extreme pays there."""
+        return min(max(self.error_tol, 1e-5), 1e-3)
+
 
 BUDGETS: dict[Effort, Budget] = {
     "fast": Budget(
@@ -38,7 +43,7 @@ BUDGETS: dict[Effort, Budget] = {
     ),
     "best": Budget(
         sample_per_cluster=(2048, 16384), sample_share=1 / 4, cells_per_cluster=16, care=2, tries=12,
-        patience=30, breathing=20, deep_breathing=200, polishing=40, error_tol=5e-6, steps=300,
+        patience=30, breathing=20, deep_breathing=200, polishing=40, error_tol=2e-7, steps=300,
     ),
 }  # fmt: skip
 

@@ -48,7 +48,7 @@ def seed_centers(
 ) -> np.ndarray:
     """Good first centres for the `n_rows` rows that `summary` stands for, from at most `most_cells` cells."""
     budget, cells = BUDGETS[options.effort], _cells(summary, options, most_cells, rng)
-    centers, rule = _first_centers(cells, options, rng), Rule(30, min(budget.error_tol, 1e-3))
+    centers, rule = _first_centers(cells, options, rng), Rule(30, budget.summary_tol)
     affordable_steps = budget.breathing * max(n_rows, CHEAP_PASS / work_per_row(*centers.shape)) / cells.size
     if affordable_steps < 3:
         return centers
@@ -67,7 +67,7 @@ def solve(
     if n_rows * row_work < CHEAP_PASS:
         rule = Rule(300, 0.0, MOMENTUM)
     else:
-        rule = Rule(int(budget.polishing * n_rows / summary.size), min(budget.error_tol, 1e-3), MOMENTUM)
+        rule = Rule(int(budget.polishing * n_rows / summary.size), budget.summary_tol, MOMENTUM)
     # Luck averages out over many clusters, so they need fewer tries.
     tries = max(options.n_init, min(budget.tries, 768 // k))
     seedings = (seed_centers(summary, options, n_rows, most_cells, rng) for _ in range(tries))
