@@ -31,13 +31,16 @@ class Job:
     weights: str | None = None
     array: str | None = None
     memory_limit: str | None = None
-    scheduler: str | None = None
     overwrite: bool = False
     as_json: bool = False
     quiet: bool = False
     cluster: Callable[[], AbstractContextManager[object]] | None = None
     """Starts a cluster with an active client, once the input and the output have passed their checks."""
     started: float = field(default_factory=time.perf_counter)
+
+    @property
+    def inputs(self) -> list[str]:
+        return [path for path in (self.data, self.weights) if path]
 
     def fit(self, options: Options) -> None:
         with self._opened() as (source, weights, draft):
@@ -70,10 +73,10 @@ class Job:
     def _opened(self, *more_inputs: str) -> Iterator[tuple["Source", "Source | None", "Draft"]]:
         from bigcluster.cli.progress import progress_display
         from bigcluster.results import new_result
-        from bigcluster.runtime import show_progress, use_scheduler
+        from bigcluster.runtime import show_progress
         from bigcluster.sources import open_source, open_weights
 
-        inputs = [path for path in (self.data, self.weights, *more_inputs) if path]
+        inputs = [*self.inputs, *more_inputs]
         with ExitStack() as stack:
             # First, so that the status of a submitted job tells of any later failure.
             draft = stack.enter_context(new_result(self.output, overwrite=self.overwrite, inputs=inputs))
@@ -81,12 +84,10 @@ class Job:
             weights = open_weights(self.weights, source)
             if self.cluster is not None:
                 stack.enter_context(self.cluster())
-            elif self.scheduler is not None:
-                stack.enter_context(use_scheduler(self.scheduler))
             if not self.quiet:
                 stack.enter_context(progress_display())
             stack.enter_context(show_progress(_AlsoShown(draft.reporter)))
-            if self.cluster is not None or self.scheduler is not None:
+            if self.cluster is not None:
                 stack.enter_context(_errors_as_outages())
             yield source, weights, draft
 
@@ -109,7 +110,7 @@ class Job:
     def _report(self, model: "Model", *, fitted: bool) -> None:
         from bigcluster.cli.table import closing_text
         from bigcluster.results import summarize
-        from bigcluster.sources.folders import shown
+        from bigcluster.sources import shown
 
         output = shown(self.output)
         seconds = time.perf_counter() - self.started

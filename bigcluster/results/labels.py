@@ -45,7 +45,7 @@ class StoredLabels:
                     f"the worker on {socket.gethostname()} cannot see {self.run}: "
                     f"{self.shown_path} must be on storage that all workers share"
                 )
-            self.run.put(f"{_CHUNKS}/{number}", encoded)
+            self.run.put(f"{_CHUNKS}/{number}", bytes(encoded))
 
     def gather(self, earlier_runs: list[Folder]) -> str | None:
         """Take each block that this run replayed from the latest run that wrote it. Says what is missing."""

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 from bigcluster.errors import InputError
 from bigcluster.results.record import RECORD_FILE, read_record
-from bigcluster.sources.folders import Folder, LocalFolder, Outage, PathLike, open_folder, shown
+from bigcluster.sources.folders import Folder, LocalFolder, Outage, PathLike, open_folder
+from bigcluster.sources.urls import shown
 
 NEW, OLD = "new", "old"
 _INTENT = "publishing.json"
@@ -40,10 +41,13 @@ def check_place(path: PathLike, target: Folder, overwrite: bool) -> None:
         raise InputError(f"{output} already exists: choose another output, or replace it with overwrite=True")
     if isinstance(target, LocalFolder) and not os.access(target.path, os.W_OK):
         raise InputError(f"cannot overwrite {output}: it is read-only")
-    strangers = [name for name in target.names() if name != RECORD_FILE and name not in arrays]
-    for key, _ in target.files():
-        if key != RECORD_FILE and not _FILE_OF_AN_ARRAY.fullmatch(key):
-            strangers.append(key)
+    strangers = [
+        key
+        for key, _ in target.files()
+        if key != RECORD_FILE and not ((ours := _FILE_OF_AN_ARRAY.fullmatch(key)) and ours["array"] in arrays)
+    ]
+    if isinstance(target, LocalFolder):  # which may also hold empty folders and broken links
+        strangers += [name for name in target.names() if name != RECORD_FILE and name not in arrays]
     if strangers:
         raise InputError(
             f"cannot overwrite {output}: it holds {strangers[0]}, which bigcluster did not write"

@@ -1,9 +1,10 @@
 """Read a result."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,15 +12,19 @@ import zarr
 
 from bigcluster.errors import InputError
 from bigcluster.model import Model
-from bigcluster.results.record import MODEL_ARRAYS, read_record
-from bigcluster.sources.folders import PathLike, open_folder
+from bigcluster.results.record import MODEL_ARRAYS, RECORD_FILE, read_record
+from bigcluster.sources.folders import Folder, LocalFolder, Outage, PathLike, Stamp, open_folder
+from bigcluster.sources.urls import shown
+from bigcluster.sources.zarr_store import store_of
+from bigcluster.sources.zarr_survey import file_grid, survey
 
 if TYPE_CHECKING:
     import dask.array
 
 
 def load_model(path: PathLike) -> Model:
-    record = read_record(open_folder(path), str(path))
+    folder, path = open_folder(path), shown(path)
+    record = read_record(folder, path)
     with _damage_errors(path):
         if record["feature_pipeline"]:
             raise InputError(
@@ -27,9 +32,7 @@ def load_model(path: PathLike) -> Model:
             )
         sizes = {"cluster": record["n_clusters"], "feature": record["n_features"]}
         arrays: dict[str, Any] = {
-            name: _open_whole(Path(str(open_folder(path))) / name, tuple(sizes[axis] for axis in dimensions))[
-                ...
-            ]
+            name: _open_whole(folder / name, tuple(sizes[axis] for axis in dimensions))[...]
             for name, dimensions in MODEL_ARRAYS.items()
         }
         centers = arrays["centers"]
@@ -51,18 +54,18 @@ def load_model(path: PathLike) -> Model:
         )
 
 
-def load_labels(path: PathLike) -> "dask.array.Array | None":
+def load_labels(path: PathLike | Folder) -> "dask.array.Array | None":
     """The labels as a lazy array, or None if the result holds none."""
     import dask.array
     from dask.base import tokenize
 
-    record = read_record(open_folder(path), str(path))
-    folder = Path(str(open_folder(path))) / "labels"
+    folder, path = open_folder(path), shown(path)
+    record = read_record(folder, path)
     with _damage_errors(path):
         if "labels" not in record["arrays"]:
             return None
-        labels = _open_whole(folder, (record["n_rows"],))
-        written = _time_written(folder)
+        labels = _open_whole(folder / "labels", (record["n_rows"],))
+        written = _version(folder)
     return dask.array.map_blocks(
         partial(_read_block, folder, labels, written),
         chunks=dask.array.core.normalize_chunks(labels.chunks, labels.shape),
@@ -72,38 +75,42 @@ def load_labels(path: PathLike) -> "dask.array.Array | None":
     )
 
 
-def _read_block(folder: Path, labels: zarr.Array, written: int | None, block_id: Any = None) -> Any:
-    with _damage_errors(folder.parent):
-        block = labels.blocks[block_id] if _time_written(folder) == written else None
-    # zarr would give fill values for a result that has gone, and another run's labels for a replaced one.
-    if block is None:
-        raise InputError(f"{folder.parent} was replaced or removed since it was loaded, or is out of reach")
-    return block
+def _read_block(result: Folder, labels: zarr.Array, written: Stamp | None, block_id: Any = None) -> Any:
+    with _damage_errors(result):
+        try:
+            return labels.blocks[block_id]
+        finally:
+            # zarr gives fill values for a result that has gone, and another run's labels for a replaced one.
+            if _version(result) != written:
+                raise InputError(f"{result} was replaced or removed since it was loaded, or is out of reach")
 
 
-def _time_written(array_folder: Path) -> int | None:
-    metadata = array_folder / "zarr.json"
-    return metadata.stat().st_mtime_ns if metadata.exists() else None
+def _version(result: Folder) -> Stamp | None:
+    # An object store's result is replaced piece by piece, and its record is the first to go.
+    return result.stamp("labels/zarr.json" if isinstance(result, LocalFolder) else RECORD_FILE)
 
 
-def _open_whole(folder: Path, shape: tuple[int, ...]) -> zarr.Array:
-    array = zarr.open_array(folder, mode="r", zarr_format=3)
+def _open_whole(folder: Any, shape: tuple[int, ...]) -> zarr.Array:
+    whole = folder if isinstance(folder, LocalFolder) else replace(folder, has_every_key=True)
+    if folder.stamp("zarr.json") is None:
+        raise ValueError(f"{folder.name} is missing")
+    array = zarr.open_array(store_of(whole), mode="r", zarr_format=3)
     if array.shape != shape:
         raise ValueError(f"{folder.name} has shape {array.shape} instead of {shape}")
-    if array.nchunks_initialized < array.nchunks:
+    if survey(array, folder)[1] < math.prod(file_grid(array)):
         raise ValueError(f"chunks of {folder.name} are missing")
     return array
 
 
 @contextmanager
-def _damage_errors(path: PathLike) -> Iterator[None]:
+def _damage_errors(path: object) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
     except KeyError as error:
         raise InputError(f"the result {path} is damaged: it lacks {error}") from None
-    except PermissionError as error:
-        raise InputError(f"cannot read the result {path}: {error.strerror}") from None
     except (OSError, ValueError, TypeError, RuntimeError) as error:  # Codecs raise RuntimeError.
+        if isinstance(error, OSError) and error.errno and not isinstance(error, FileNotFoundError):
+            raise Outage(f"cannot read the result {path}: {error.strerror}") from None
         raise InputError(f"the result {path} is damaged: {error}") from None

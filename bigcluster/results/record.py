@@ -11,7 +11,8 @@ import numpy as np
 
 from bigcluster.errors import InputError
 from bigcluster.model import Model
-from bigcluster.sources.folders import Folder, Outage, PathLike, shown
+from bigcluster.sources.folders import Folder, Outage, PathLike
+from bigcluster.sources.urls import shown
 
 FORMAT = 1
 """Rises only when an older release would misread a result. Added arrays and attributes leave it alone."""

@@ -14,7 +14,8 @@ from bigcluster.results.claim import Claim
 from bigcluster.results.publishing import NEW, check_apart, check_place, publish, settle
 from bigcluster.results.record import RECORD_FILE
 from bigcluster.results.status import State, status_key, work_folder
-from bigcluster.sources.folders import Folder, LocalFolder, Outage, PathLike, open_folder, shown
+from bigcluster.sources.folders import Folder, LocalFolder, Outage, PathLike, open_folder
+from bigcluster.sources.urls import shown
 
 _RUN = re.compile(r"run-(\d+)-[0-9a-f]+")
 
@@ -63,6 +64,8 @@ class Stage:
         self.shown_path, self._overwrite = shown(path), overwrite
         self._target = target = open_folder(path)
         self._work = work = work_folder(target)
+        if target.is_web or not target.name:
+            raise InputError(f"cannot write {shown(path)}: give a folder, or s3:// or gs:// with BUCKET/NAME")
         with write_errors(path):
             check_apart(path, target, inputs)
             if isinstance(target, LocalFolder) and not target.path.parent.is_dir():

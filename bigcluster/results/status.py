@@ -11,7 +11,8 @@ import psutil
 
 from bigcluster.errors import InputError
 from bigcluster.results.record import read_errors, read_record
-from bigcluster.sources.folders import Folder, PathLike, open_folder, shown
+from bigcluster.sources.folders import Folder, PathLike, open_folder
+from bigcluster.sources.urls import shown
 
 LEASE_SECONDS = 30.0
 """A run on another host that has been silent for this long is taken for dead."""

@@ -4,6 +4,17 @@ from bigcluster.sources.base import Layout, Source
 from bigcluster.sources.folders import Outage
 from bigcluster.sources.memory import ArraySource
 from bigcluster.sources.opening import open_source, open_weights
+from bigcluster.sources.urls import is_url, shown
 from bigcluster.sources.weights import checked_weights
 
-__all__ = ["ArraySource", "Layout", "Outage", "Source", "checked_weights", "open_source", "open_weights"]
+__all__ = [
+    "ArraySource",
+    "Layout",
+    "Outage",
+    "Source",
+    "checked_weights",
+    "is_url",
+    "open_source",
+    "open_weights",
+    "shown",
+]

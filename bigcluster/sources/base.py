@@ -1,14 +1,25 @@
 """What every kind of input offers."""
 
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigcluster.errors import InputError
+from bigcluster.sources.folders import Folder, Outage
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Outage(f"cannot read {what}: {error.strerror or error}") from None
 
 
 class Layout(NamedTuple):
@@ -89,4 +100,11 @@ class Source:
     def check_visible(self, reader: str | None = None) -> None:
         if self.path is not None and not self.path.exists():
             reader = reader or f"host {socket.gethostname()}"
-            raise InputError(f"{reader} cannot see {self.path}: it is gone, or not on shared storage")
+            raise Outage(f"{reader} cannot see {self.path}: it is gone, or not on shared storage")
+
+    def _check_found(self, folder: Folder, key: str, reader: str | None) -> None:
+        """`check_visible` for a URL."""
+        reader = reader or f"host {socket.gethostname()}"
+        with reading(f"{self.name} from {reader}"):
+            if folder.stamp(key) is None:
+                raise Outage(f"{reader} cannot see {self.name}: it is gone, or behind another endpoint")

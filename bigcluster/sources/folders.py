@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from bigcluster.errors import InputError
+from bigcluster.sources.urls import is_url
 
 PathLike = str | os.PathLike[str]
 
@@ -26,6 +27,9 @@ class Stamp(NamedTuple):
 
 class Folder(ABC):
     """Picklable, and printable without secrets. A failure is an OSError, and never looks like absence."""
+
+    is_web = False
+    """On a web server, which can be neither listed nor written."""
 
     @abstractmethod
     def __truediv__(self, key: str) -> Self: ...
@@ -177,11 +181,9 @@ def open_folder(path: PathLike | Folder) -> Folder:
         raise InputError(f"a path must be text, not {type(path).__name__}")
     if not os.fspath(path):
         raise InputError("the path is empty")
-    if "://" in os.fspath(path):
-        raise InputError("a result must be a folder on a file system, not a URL")
-    return LocalFolder(Path(os.path.realpath(os.path.expanduser(path))))  # noqa: PTH111 (pathlib's raises for "~name")
+    if is_url(path):
+        from bigcluster.sources.remote import RemoteFolder
 
-
-def shown(path: PathLike | Folder) -> str:
-    """A path as it was given."""
-    return str(path)
+        return RemoteFolder.parse(str(path))
+    # pathlib's expanduser raises for "~name".
+    return LocalFolder(Path(os.path.realpath(os.path.expanduser(path))))  # noqa: PTH111

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from bigcluster.errors import InputError
-from bigcluster.sources.base import Source
+from bigcluster.sources.base import Source, reading
+from bigcluster.sources.folders import LocalFolder
 from bigcluster.sources.mapped import MappedSource, mirrors_a_file, open_npy
 from bigcluster.sources.memory import ArraySource
+from bigcluster.sources.urls import is_url
 
 
 def open_source(data: Any, *, array: str | None = None) -> Source:
-    """Describe a path, or a zarr, dask or numpy array, without reading its rows.
+    """Describe a path or URL, or a zarr, dask or numpy array, without reading its rows.
 
     `array` names an array inside a zarr group. A stored 1-D array is one feature.
     """
@@ -63,16 +65,16 @@ def _open(data: Any, array: str | None, name: str) -> Source:
 
 
 def _open_path(text: str, array: str | None) -> Source:
-    if "://" in text:
-        raise InputError("URLs cannot be read: give the path of a zarr store or a .npy file")
+    if is_url(text):
+        return _open_url(text, array)
     path = Path(text).expanduser().absolute()
     try:
         if not text or not path.exists():
             raise InputError(f"{text or repr(text)} does not exist")
         if path.is_dir():
-            from bigcluster.sources.zarr_array import open_folder
+            from bigcluster.sources.zarr_array import open_store
 
-            return open_folder(path, array)
+            return open_store(LocalFolder(path), array)
         if array is not None:
             raise InputError(f"array={array!r} names an array in a zarr group, but {path} is a file")
         if path.suffix.lower() != ".npy":
@@ -80,6 +82,22 @@ def _open_path(text: str, array: str | None) -> Source:
         return open_npy(path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def _open_url(url: str, array: str | None) -> Source:
+    from bigcluster.sources.remote import RemoteFolder
+    from bigcluster.sources.remote_npy import RemoteNpySource
+    from bigcluster.sources.zarr_array import open_store
+
+    place = RemoteFolder.parse(url)
+    with reading(str(place)):
+        if not place.name.lower().endswith(".npy"):
+            return open_store(place, array)
+        if array is not None:
+            raise InputError(f"array={array!r} names an array in a zarr group, but {place} is a file")
+        if (stamp := place.stamp("")) is None:
+            raise InputError(f"{place} does not exist")
+        return RemoteNpySource(place, stamp)
 
 
 def _as_array(data: Any, name: str) -> np.ndarray:

@@ -1,28 +1,30 @@
-"""Decodes local zarr chunks straight into a block, without the copies and threads of zarr's own reader."""
+"""Decodes zarr chunks straight into a block, without the copies and threads of zarr's own reader."""
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BufferedReader
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numcodecs
 import numpy as np
 import zarr
 
+from bigcluster.sources.folders import Folder, LocalFolder
+
 COMPRESSORS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
 UNWRITTEN = np.frombuffer(bytes.fromhex("9e3779b97f4a7c15f39cc0605cedc834"), np.uint8)
 PLAIN_INDEX = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 ABSENT = 2**64 - 1
+KEPT_INDEXES = 64
 
 
 @dataclass(frozen=True)
 class ChunkFiles:
-    folder: Path
+    folder: Any  # a LocalFolder or, in the subclass, a RemoteFolder
     key_of: Callable[[tuple[int, ...]], str]
     ndim: int
     shape: tuple[int, ...]  # of a chunk, always in two dimensions
@@ -45,17 +47,21 @@ class ChunkFiles:
         assert self.per_shard is not None
         height, width = self.per_shard
         rows, columns = (-(-size // step) for size, step in zip((*array_shape, 1), self.shape, strict=False))
-        count = 0
-        for top, left in product(range(0, rows, height), range(0, columns, width)):
-            inside = np.s_[: rows - top, : columns - left]
+
+        def count(corner: tuple[int, int]) -> int:
+            top, left = corner
             try:
-                with self._open((top // height, left // width)) as file:
-                    count += int(np.count_nonzero(self._index(file)[inside][..., 0] != ABSENT))
+                index = self._index_of((top // height, left // width))
             except FileNotFoundError:
-                pass
+                return 0
             except (OSError, RuntimeError, ValueError):  # not absent: reading will name it
-                count += min(height, rows - top) * min(width, columns - left)
-        return count
+                return min(height, rows - top) * min(width, columns - left)
+            return int(np.count_nonzero(index[: rows - top, : columns - left, 0] != ABSENT))
+
+        return sum(self._map(count, product(range(0, rows, height), range(0, columns, width))))
+
+    def _map(self, function: Callable[[Any], int], items: Iterable[Any]) -> Iterable[int]:
+        return map(function, items)
 
     def _read_chunk(self, position: tuple[int, int], out: np.ndarray) -> bool:
         """False if it is absent."""
@@ -70,24 +76,41 @@ class ChunkFiles:
                 return True
         return False
 
+    def _key(self, position: Any) -> str:
+        return self.key_of(tuple(position[: self.ndim]))
+
     def _open(self, position: Any) -> BufferedReader:
-        return (self.folder / self.key_of(tuple(position[: self.ndim]))).open("rb")
+        return (self.folder.path / self._key(position)).open("rb")
+
+    def _index_of(self, shard: Any) -> np.ndarray:
+        with self._open(shard) as file:
+            return self._index(file)
 
     def _index(self, file: BufferedReader) -> np.ndarray:
+        file.seek(-self._index_bytes, os.SEEK_END)
+        return self._parse_index(file.read())
+
+    @property
+    def _index_bytes(self) -> int:
+        return 16 * math.prod(self.per_shard or ()) + 4
+
+    def _parse_index(self, data: bytes) -> np.ndarray:
         """The offset and size of each chunk in a shard."""
         assert self.per_shard is not None
-        file.seek(-16 * math.prod(self.per_shard) - 4, os.SEEK_END)
-        entries = numcodecs.CRC32C(location="end").decode(file.read())
+        entries = numcodecs.CRC32C(location="end").decode(data)
         return np.frombuffer(entries, "<u8").reshape(*self.per_shard, 2)
 
     def _decode(self, file: BufferedReader, size: int, out: np.ndarray) -> None:
         encoded = out if self.compressor is None else np.empty(size, np.uint8)
         if len(encoded) != size or file.readinto(encoded.data) != size:
             raise ValueError(f"it has {size:,} bytes, not {len(out):,}")
-        if self.compressor is None:
-            return
+        if self.compressor is not None:
+            self._decompress(encoded, out)
+
+    def _decompress(self, encoded: np.ndarray, out: np.ndarray) -> None:
+        assert self.compressor is not None
         # Blosc trusts the length in its header, and would read past the end of a truncated chunk.
-        if self.compressor == "blosc" and int.from_bytes(encoded[12:16].tobytes(), "little") != size:
+        if self.compressor == "blosc" and int.from_bytes(encoded[12:16].tobytes(), "little") != len(encoded):
             raise ValueError("it is truncated")
         # The decoders do not say when a chunk is too short to fill `out`, so mark its end.
         end, decode = out[-len(UNWRITTEN) :], COMPRESSORS[self.compressor]().decode
@@ -99,6 +122,48 @@ class ChunkFiles:
         raise ValueError("it holds too few values")
 
 
+@dataclass(frozen=True)
+class ChunkObjects(ChunkFiles):
+    """The same behind a URL, with one request for each chunk."""
+
+    _indexes: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def _map(self, function: Callable[[Any], int], items: Iterable[Any]) -> Iterable[int]:
+        from bigcluster.sources.remote import concurrently
+
+        return concurrently(function, items)
+
+    def _read_chunk(self, position: tuple[int, int], out: np.ndarray) -> bool:
+        if self.per_shard:
+            shard, inner = np.divmod(position, self.per_shard)
+            try:
+                start, size = self._index_of(shard)[*inner].tolist()
+            except FileNotFoundError:
+                return False
+            if start == ABSENT:
+                return False
+            data = self.folder.get(self._key(shard), start, start + size) or b""
+        elif (data := self.folder.get(self._key(position))) is None:
+            return False
+        if self.compressor is not None:
+            self._decompress(np.frombuffer(data, np.uint8), out)
+        elif len(data) == len(out):
+            out[:] = np.frombuffer(data, np.uint8)
+        else:
+            raise ValueError(f"it has {len(data):,} bytes, not {len(out):,}")
+        return True
+
+    def _index_of(self, shard: Any) -> np.ndarray:
+        key = self._key(shard)
+        if (index := self._indexes.get(key)) is None:
+            if (data := self.folder.get(key, -self._index_bytes)) is None:
+                raise FileNotFoundError(key)
+            if len(self._indexes) >= KEPT_INDEXES:
+                self._indexes.clear()
+            index = self._indexes[key] = self._parse_index(data)
+        return index
+
+
 def _copy(out: np.ndarray, part: np.ndarray) -> None:
     if out.dtype == part.dtype:
         # Chunks are often a few columns wide, and numpy is slow over short rows unless each is one item.
@@ -107,7 +172,7 @@ def _copy(out: np.ndarray, part: np.ndarray) -> None:
     out[:] = part
 
 
-def chunk_files(array: zarr.Array, folder: Path) -> ChunkFiles | None:
+def chunk_files(array: zarr.Array, folder: Folder) -> ChunkFiles | None:
     """A direct reader, if the rows are stored plainly under at most one of the common compressors."""
     metadata: Any = array.metadata
     dtype, shape, per_shard = np.dtype(array.dtype), (*array.chunks, 1)[:2], None
@@ -135,6 +200,7 @@ def chunk_files(array: zarr.Array, folder: Path) -> ChunkFiles | None:
         return None
     compressor = names[0] if names else None
     fill_value = 0 if array.fill_value is None else array.fill_value
-    return ChunkFiles(
+    kind = ChunkFiles if isinstance(folder, LocalFolder) else ChunkObjects
+    return kind(
         folder, metadata.encode_chunk_key, array.ndim, shape, dtype, fill_value, compressor, per_shard
     )

@@ -25,6 +25,9 @@ class UnpackedSource(Source):
     def current_fingerprint(self) -> str | None:
         return self._packed.current_fingerprint()
 
+    def check_visible(self, reader: str | None = None) -> None:
+        self._packed.check_visible(reader)
+
     def read_into(self, out: np.ndarray, start: int) -> None:
         stop = start + len(out)
         for top in range(start - start % self._step, stop, self._step):

@@ -2,23 +2,26 @@
 
 import asyncio
 import hashlib
-import os
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from itertools import product
 
 import zarr
 from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
+from bigcluster.sources.folders import Folder
+
 CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
 
 
-def survey(array: zarr.Array, folder: Path | None) -> tuple[str, int]:
+def survey(array: zarr.Array, folder: Folder | None) -> tuple[str, int]:
     """A fingerprint and the number of stored chunks. Rewriting a chunk leaves the metadata as it was."""
     if folder is not None:
-        stamps: Iterable[tuple[str, object]] = _file_stamps(str(folder), "")
+        stamps: Iterable[tuple[str, object]] = (
+            _ask_for_each(array, folder) if folder.is_web else folder.files()
+        )
     else:
         with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
             stamps = thread.submit(asyncio.run, _store_stamps(array)).result()
@@ -31,14 +34,16 @@ def survey(array: zarr.Array, folder: Path | None) -> tuple[str, int]:
     return f"{total:x}", count
 
 
-def _file_stamps(folder: str, prefix: str) -> Iterator[tuple[str, object]]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir():
-                yield from _file_stamps(entry.path, f"{prefix}{entry.name}/")
-            elif entry.is_file():
-                status = entry.stat()
-                yield prefix + entry.name, (status.st_size, status.st_mtime_ns)
+def file_grid(array: zarr.Array) -> list[int]:
+    """The number of files along each axis, if all are stored."""
+    return [-(-size // step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
+
+
+def _ask_for_each(array: zarr.Array, folder: Folder) -> Iterator[tuple[str, object]]:
+    from bigcluster.sources.remote import concurrently
+
+    keys = map(array.metadata.encode_chunk_key, product(*map(range, file_grid(array))))
+    return ((key, stamp) for key, stamp in concurrently(lambda key: (key, folder.stamp(key)), keys) if stamp)
 
 
 async def _store_stamps(array: zarr.Array) -> list[tuple[str, object]]:

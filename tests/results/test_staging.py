@@ -63,7 +63,7 @@ def test_overwrite_spares_inputs(result, tmp_path, snapshot):
 
 @pytest.mark.parametrize(
     ("path", "cause"),
-    [("absent/r.zarr", "no folder"), ("r" * 300, "too long"), ("", "empty"), ("s3://a/b", "URL")],
+    [("absent/r.zarr", "no folder"), ("r" * 300, "too long"), ("", "empty"), ("ftp://127.0.0.1/b", "URL")],
 )
 def test_an_impossible_place_is_refused(tmp_path, snapshot, monkeypatch, path, cause):
     monkeypatch.chdir(tmp_path)
