@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import typer
 
 from bigcluster.cli.commands import app
-from bigcluster.cli.messages import one_line_warnings, respell, tell
+from bigcluster.cli.messages import one_line_warnings, respell, tell, without_secrets
 from bigcluster.cli.signals import stop_on_signals
 from bigcluster.errors import InputError
 
@@ -39,7 +39,7 @@ def run_command(arguments: Sequence[str]) -> int:
         try:
             code = group.main(arguments or ["--help"], "bigcluster", standalone_mode=False) or 0
         except typer.TyperException as error:
-            tell(f"error: {error.format_message()}")
+            tell(f"error: {without_secrets(error.format_message())}")
             return MISTAKE
         except InputError as error:
             tell(f"error: {spell(str(error))}")

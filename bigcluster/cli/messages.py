@@ -15,6 +15,7 @@ _OPTION_IN_PYTHON = re.compile(
         (?: =(?P<quote>['"]?) (?P<value>[\w./]*\w|\.\.\.|) (?P=quote) | (?![\w/-]|\.\w) )""",
     re.VERBOSE,
 )
+_ROWS_IN_PYTHON = re.compile(r"too few rows: n_samples=(\d+)$")  # scikit-learn's checks ask for that name
 
 
 def printable(text: str) -> str:
@@ -25,6 +26,15 @@ def printable(text: str) -> str:
 
 def tell(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def without_secrets(message: str) -> str:
+    """For messages that repeat an argument, which may be a URL with a password or a signature."""
+    if "://" not in message:
+        return message
+    from bigcluster.sources import shown
+
+    return re.sub(r"\w+://\S+", lambda url: shown(url[0]), message)
 
 
 def plural(count: int, one: str, many: str | None = None) -> str:
@@ -47,12 +57,16 @@ def respell(message: str, flags: Mapping[str, str], arguments: Iterable[str]) ->
             return match[0]
         return flag if value in (None, "", "True") else f"{flag} {value}"
 
-    message = _OPTION_IN_PYTHON.sub(as_flag, message)
+    message = _OPTION_IN_PYTHON.sub(as_flag, _ROWS_IN_PYTHON.sub(_as_rows, message))
     return (
         message
         if "--memory" in message
         else message.replace(" memory limit ", " memory limit (--memory) ", 1)
     )
+
+
+def _as_rows(match: re.Match[str]) -> str:
+    return f"only {plural(int(match[1]), 'row')}"
 
 
 class _Notices(logging.Handler):

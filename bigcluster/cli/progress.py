@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress, Task
 
 _SECONDS_BETWEEN_LINES = 10.0
+_FIRST_PASSES = ("Reading", "Sampling", "Summarising")
 
 
 @dataclass
@@ -32,10 +33,10 @@ class Lines:
         self._started = self._last_line = time.monotonic()
 
     def start(self, phase: str, total: int | None) -> None:
-        self._running.append(_Running(phase, total))
+        self._running.append(_Running(title(phase), total))
         if _kind(phase) not in self._kinds:
             self._kinds.add(_kind(phase))
-            self._tell(phase)
+            self._tell(title(phase))
 
     def advance(self, n: int) -> None:
         for phase in self._running[-1:]:  # A task may outlast a pass that failed.
@@ -61,11 +62,11 @@ class Bars:
 
     def start(self, phase: str, total: int | None) -> None:
         if _kind(phase) not in self._bars:
-            self._display.add_task(phase, total=None)
+            self._display.add_task(title(phase), total=None)
             self._bars[_kind(phase)] = self._display.tasks[-1]
         bar = self._bars[_kind(phase)]
         bar.total, bar.finished_time = total, None
-        self._display.update(bar.id, completed=0, description=phase)
+        self._display.update(bar.id, completed=0, description=title(phase))
         self._running.append(bar)
 
     def advance(self, n: int) -> None:
@@ -76,6 +77,13 @@ class Bars:
         bar = self._running.pop()
         if bar.total is None:
             self._display.update(bar.id, total=1, completed=1)
+
+
+def title(phase: str) -> str:
+    """Passes are counted from the first reading of the data, as --max-passes counts them."""
+    if phase in _FIRST_PASSES:
+        return f"{phase} (pass 1)"
+    return f"Refining ({phase.lower()})" if _kind(phase) == "Pass " else phase
 
 
 def _kind(phase: str) -> str:

@@ -2,7 +2,6 @@
 
 from bigcluster.runtime.blocks import Block, LabelArray, LabelSink
 from bigcluster.runtime.checkpoint import Checkpoint, Store
-from bigcluster.runtime.cluster import use_scheduler
 from bigcluster.runtime.dataset import Dataset, reduce_rows
 from bigcluster.runtime.plan import Demand
 from bigcluster.runtime.progress import phase, show_progress
@@ -20,5 +19,4 @@ __all__ = [
     "phase",
     "reduce_rows",
     "show_progress",
-    "use_scheduler",
 ]

@@ -7,9 +7,9 @@ results in order, and submits further ones as they come, shared among the worker
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError, wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -34,20 +34,6 @@ FAN_IN = 8
 FED_TASK_BYTES = 16 * 2**20
 MUSTER_SECONDS = 0.5
 MOST_ATTEMPTS = 3  # in a row that get nowhere; dask itself tries each task on four workers
-
-
-@contextmanager
-def use_scheduler(address: str) -> Iterator[None]:
-    """Run passes on the cluster at this address, such as tcp://host:8786."""
-    from distributed import Client
-
-    try:
-        client = Client(address)
-    except (OSError, ValueError) as error:
-        cause = " ".join(str(error).split())
-        raise InputError(f"cannot reach a dask scheduler at {address}: {cause}") from error
-    with client:
-        yield
 
 
 class _Section(NamedTuple):

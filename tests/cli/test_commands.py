@@ -112,7 +112,17 @@ def test_overwrite(run, points):
         ("fit points.npy -o new -k", "-k"),
         ("fit points.npy -o new -k three", "-k"),
         ("fit points.npy -o new -k 0", "-k must be"),
-        ("fit points.npy -o new -k 1001", "1,001 clusters"),
+        ("fit points.npy -o new -k 1001", "1,001 clusters from only 1,000 rows"),
+        ("fit points.npy -o new -k 1001 --dry-run", "1,001 clusters"),
+        ("fit points.npy -o r.zarr -k 3 --dry-run", "--overwrite"),
+        ("fit points.npy -o new -k 3 --workers 0", "--workers must be"),
+        ("fit points.npy -o new -k 3 --workers 1000000", "--workers must be at most"),
+        ("fit points.npy -o new -k 3 --workers 1 --scheduler file", "not both"),
+        ("fit points.npy -o new -k 3 --dashboard", "needs --workers"),
+        ("fit points.npy -o new -k 3 --tls-key key.pem", "need --scheduler"),
+        ("fit points.npy -o new -k 3 --scheduler absent.json", "no scheduler file"),
+        ("fit points.npy -o new -k 3 --scheduler points.npy", "holds no address"),
+        ("status new", "no run is known"),
         ("fit points.npy -o new -k 3 --efort best", "--effort"),
         ("fit points.npy -o new -k 3 --effort most", "balanced"),
         ("fit points.npy -o new -k 3 --max-passes 1", "--max-passes must be"),
@@ -146,6 +156,12 @@ def test_a_mistake_is_one_line_and_changes_nothing(run, points, snapshot, comman
     assert message.startswith("error: ")
     assert cause in message
     assert snapshot() == before
+
+
+def test_a_stray_url_is_repeated_without_its_secrets(run):
+    err = run("fit points.npy -k 3 -o r.zarr https://me:hunter2@127.0.0.1/a.zarr?signature=hunter2").err
+    assert "127.0.0.1/a.zarr" in err
+    assert "hunter2" not in err
 
 
 def test_version_and_help(run):

@@ -82,7 +82,7 @@ def test_a_log_gets_a_line_for_a_new_phase_and_then_only_now_and_again(capsys, m
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     lines.advance(1)
     told = [line.partition("] ")[2] for line in capsys.readouterr().err.splitlines()]
-    assert told == ["Pass 1", "Pass 50: 50%"]
+    assert told == ["Refining (pass 1)", "Refining (pass 50): 50%"]
 
 
 def test_each_phase_has_one_bar():
@@ -96,4 +96,4 @@ def test_each_phase_has_one_bar():
     bars.start("Pass 2", 4)
     bars.advance(1)
     shown = [(task.description, task.percentage, task.finished) for task in display.tasks]
-    assert shown == [("Solving", 100, True), ("Pass 2", 25, False)]
+    assert shown == [("Solving", 100, True), ("Refining (pass 2)", 25, False)]
