@@ -15,6 +15,10 @@ from bigcluster.spaces.euclidean import ALL_ROWS
 from bigcluster.summary.cells import Summary
 from bigcluster.summary.divide import divide
 
+ROWS_PER_CELL = 1000
+STEPS_PER_RESTART = 400
+MOST_RESTARTS = 5
+
 
 def _first_centers(cells: Summary, options: KMeansOptions, rng: np.random.Generator) -> np.ndarray:
     k = options.n_clusters
@@ -29,11 +33,15 @@ def _first_centers(cells: Summary, options: KMeansOptions, rng: np.random.Genera
     return chosen if len(chosen) == k else np.resize(chosen, (k, chosen.shape[1]))
 
 
-def _cells(summary: Summary, options: KMeansOptions, most: int, rng: np.random.Generator) -> Summary:
+def _cells(
+    summary: Summary, options: KMeansOptions, n_rows: int, most: int, rng: np.random.Generator
+) -> Summary:
     k, budget = options.n_clusters, BUDGETS[options.effort]
     # A pass costs k and dividing log k, so with many clusters it pays to divide more thoroughly.
     thorough = min(max(math.sqrt(k / 1024), 1), 2)
     size = max(round(thorough * budget.cells_per_cluster * k), min(summary.size // 64, 96), 24)
+    # Cells cost nothing beside very many rows, and finer ones show better which solution is best.
+    size = max(size, min(int(budget.breathing * n_rows / ROWS_PER_CELL), 32 * k))
     # Dividing also puts neighbours next to each other, which merging needs if they are many.
     size = min(size, most, max(summary.size // 2, WINDOW, k))
     while True:
@@ -47,15 +55,21 @@ def seed_centers(
     summary: Summary, options: KMeansOptions, n_rows: int, most_cells: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Good first centres for the `n_rows` rows that `summary` stands for, from at most `most_cells` cells."""
-    budget, cells = BUDGETS[options.effort], _cells(summary, options, most_cells, rng)
+    budget, cells = BUDGETS[options.effort], _cells(summary, options, n_rows, most_cells, rng)
     centers, rule = _first_centers(cells, options, rng), Rule(30, budget.summary_tol)
-    affordable_steps = budget.breathing * max(n_rows, CHEAP_PASS / work_per_row(*centers.shape)) / cells.size
-    if affordable_steps < 3:
+    steps = budget.breathing * max(n_rows, CHEAP_PASS / work_per_row(*centers.shape)) / cells.size
+    if steps < 3:
         return centers
-    clusters = settle(cells.centers, cells.weights, centers, rule._replace(max_iter=int(affordable_steps)))
-    if options.init == "auto":
-        clusters = breathe(cells, clusters, rule, budget.patience, affordable_steps, rng)
-    return clusters.centers
+    best = settle(cells.centers, cells.weights, centers, rule._replace(max_iter=int(steps)))
+    if options.init != "auto":
+        return best.centers
+    best = breathe(cells, best, rule, budget.patience, steps, rng)
+    for _ in range(min(int(budget.breathing * n_rows / cells.size / STEPS_PER_RESTART), MOST_RESTARTS)):
+        coarser = divide(cells, 3 * options.n_clusters, int(rng.integers(2**62)))
+        other = settle(cells.centers, cells.weights, _first_centers(coarser, options, rng), rule)
+        other = breathe(cells, other, rule, budget.patience, steps, rng)
+        best = other if other.error < best.error else best
+    return best.centers
 
 
 def solve(
