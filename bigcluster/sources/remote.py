@@ -99,7 +99,7 @@ class RemoteFolder(Folder):
     def exists(self) -> bool:
         if self.is_web:
             return False
-        # Some servers show a prefix, as a folder or an empty object, for a while after its last file has gone.
+        # Some servers show a prefix, as a folder or an empty object, for a while after its files have gone.
         return self._has_files() or bool((stamp := self.stamp("")) and stamp.size)
 
     def _has_files(self) -> bool:

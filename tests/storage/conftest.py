@@ -90,14 +90,17 @@ def s3_server():
         }
         command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
         process = subprocess.Popen(command, cwd=folder, env={"HOME": folder}, stdout=log, stderr=log)
-        try:
+
+        def await_server(attempt):
             deadline = time.monotonic() + 90
-            while True:
-                with suppress(OSError), socket.create_connection(("127.0.0.1", ports["s3.port"])):
-                    break
-                assert process.poll() is None, Path(folder, "log").read_text()
-                assert time.monotonic() < deadline, Path(folder, "log").read_text()
+            while process.poll() is None and time.monotonic() < deadline:
+                with suppress(OSError):
+                    return attempt()
                 time.sleep(0.1)
+            return pytest.fail(Path(folder, "log").read_text())
+
+        try:
+            await_server(lambda: socket.create_connection(("127.0.0.1", ports["s3.port"])).close())
             assert {each.laddr.ip for each in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
@@ -107,11 +110,14 @@ def s3_server():
                     key=KEY, secret=SECRET, endpoint_url=endpoint, use_listings_cache=False
                 )
                 client.call_s3("create_bucket", Bucket="tests")
-                client.pipe_file("tests/ready", os.urandom(2**16))
+                for _ in range(3):  # After its first write it refuses others for some seconds.
+                    await_server(lambda: client.pipe_file("tests/ready", os.urandom(2**16)))
             yield ports["s3.port"], client
         finally:
             process.kill()
             process.wait()
+            for name, port in ports.items():  # No option moves these sockets.
+                Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 class Bucket(NamedTuple):

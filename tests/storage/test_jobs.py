@@ -6,14 +6,15 @@ import sys
 import time
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
 import bigcluster
 from bigcluster.errors import InputError
-from bigcluster.results import load_labels, read_status
-from bigcluster.sources import requests
+from bigcluster.results import Draft, load_labels, read_status
+from bigcluster.sources import Outage, open_source, requests
 
 FIT = "-k 40 --max-iter 4 --memory 1GB"
 
@@ -69,13 +70,9 @@ def test_https_needs_a_trusted_certificate(run, secure_web, calm, files):
 
 
 def test_an_outage_keeps_the_checkpoint_and_no_secret(run, web, calm, files, monkeypatch):
-    import dask
-
-    from bigcluster.results import Draft
-
     def read_again(draft, model):
         web.fault = lambda method, path: 403
-        bigcluster.sources.open_source(url)
+        open_source(url)
 
     url = f"{web.url}/x.zarr?sig=hush".replace("//", "//me:hush@")
     with monkeypatch.context() as patch, dask.config.set({"bigcluster.checkpoint-seconds": 0}):
@@ -87,6 +84,25 @@ def test_an_outage_keeps_the_checkpoint_and_no_secret(run, web, calm, files, mon
     web.fault = lambda method, path: None
     assert "Resuming" in run(f"fit {url.replace('hush', 'renewed')} {FIT} -o r.zarr")
     assert files("r.zarr") == calm
+
+
+@pytest.mark.parametrize("change", ["nothing", "the model", "the data"])
+def test_a_stopped_prediction_resumes_only_if_nothing_changed(run, rows, calm, files, monkeypatch, change):
+    def fail(draft, model):
+        raise Outage("the disk has gone")
+
+    command = "predict calm.zarr x.npy --memory 1GB -o"
+    with monkeypatch.context() as patch, dask.config.set({"bigcluster.checkpoint-seconds": 0}):
+        patch.setattr(Draft, "finish", fail)
+        run(f"{command} r.zarr", 2)
+    run("fit x.npy -k 70000 -o r.zarr", 2)  # A mistake costs no checkpoint.
+    if change == "the model":
+        run(f"fit x.zarr {FIT} --seed 1 -o calm.zarr --overwrite")
+    if change == "the data":
+        np.save("x.npy", rows[::-1])
+    assert ("Resuming" if change == "nothing" else "Starting afresh") in run(f"{command} r.zarr")
+    run(f"{command} direct.zarr")
+    assert files("r.zarr") == files("direct.zarr")
 
 
 def test_a_killed_run_on_s3_goes_on(run, bucket, proxy, calm):
