@@ -1,6 +1,6 @@
 """Measure fits on a cluster of real dask processes, and print a Markdown table.
 
-    python scripts/bench_cluster.py FOLDER [threads] [dask-ml] [memory] [wide] [scale]
+    python scripts/bench_cluster.py FOLDER [threads] [dask-ml] [memory] [wide] [scale] [finish]
 
 FOLDER holds planted.zarr and planted10.zarr, which has ten times the rows. Peaks are read from Linux's /proc.
 """
@@ -95,7 +95,7 @@ def watched_fit(client: Client, path: Path, **options: Any) -> tuple[float, Mode
     before = client.nthreads()
     seconds, model = fit(path, **options)
     peaks = client.run(peak_bytes)
-    events = [event for _, event in sum(map(list, client.get_events().values()), [])]
+    events = [event for topic in client.get_events().values() for _, event in topic]
     pauses = sum(isinstance(event, dict) and event.get("status") == "paused" for event in events)
     return (
         seconds,
@@ -215,12 +215,25 @@ def scheduler_cost(folder: Path) -> Rows:
     yield "checking that the input is unchanged", f"{each * 1e6:.1f} µs a chunk"
 
 
+def finishing_cost(folder: Path) -> Rows:
+    n_blocks, model = 20_000, fit(folder / "planted.zarr")[1]
+    with tempfile.TemporaryDirectory() as scratch, new_result(Path(scratch) / "result.zarr") as draft:
+        labels = draft.label_sink(n_blocks, 1)
+        for start in range(n_blocks):
+            labels.write(start, np.zeros(1, np.int32))
+        began = time.perf_counter()
+        draft.finish(model)
+        each = (time.perf_counter() - began) / n_blocks
+    yield "checking that all labels are stored", f"{each * 1e6:.1f} µs a block"
+
+
 CASES: dict[str, Callable[[Path], Rows]] = {
     "threads": against_threads,
     "dask-ml": against_dask_ml,
     "memory": small_workers,
     "wide": many_wide_clusters,
     "scale": scheduler_cost,
+    "finish": finishing_cost,
 }
 
 

@@ -148,7 +148,9 @@ class ClusterRows:
             counts.append(len(batch[blocks]))
         return batch
 
-    def _submit(self, parcel: Any, batch: dict[range, list[range]], placement: shares.Placement) -> Any:
+    def _submit(
+        self, parcel: Any, batch: dict[range, list[range]], placement: shares.Placement
+    ) -> list[_Section]:
         reading, merging = (f"bigcluster-{step}-{uuid4().hex}" for step in ("blocks", "merge"))
         graph: Graph = {}
         every = [task for tasks in batch.values() for task in tasks]
@@ -211,7 +213,8 @@ class ClusterRows:
 
     def _hold(self, source: Source) -> list[Any]:
         """Put the rows on the workers once for all passes: as tasks, which dask can run again."""
-        name, graph = f"bigcluster-rows-{uuid4().hex}", {}
+        name = f"bigcluster-rows-{uuid4().hex}"
+        graph: Graph = {}
         parts = row_inputs(graph, source, self._fed_rows, source.n_rows)
         pieces = {(name, index): (np.asarray, part) for index, part in enumerate(parts)}
         return self._compute(graph | pieces, {}, list(pieces))

@@ -26,8 +26,11 @@ def task_count(plan: Plan, n_threads: int) -> int:
 
 
 def sections(plan: Plan, first: int, n_threads: int) -> list[range]:
-    """The blocks from `first` on, in a few whole subtrees: each reaches the driver as one result."""
-    count = min(MOST_SECTIONS, _power_of_two(task_count(plan, n_threads) / TASKS_PER_THREAD))
+    """The blocks from `first` on, in a few parts whose results go to the driver."""
+    if (n_tasks := task_count(plan, n_threads)) <= MOST_SECTIONS:
+        return tasks(plan, range(first, plan.n_blocks), n_threads)  # Too short a pass to wait for merges.
+    # Whole subtrees, which leave one result each.
+    count = min(MOST_SECTIONS, _power_of_two(n_tasks / TASKS_PER_THREAD))
     size = _power_of_two(plan.n_blocks / count)
     return _cut(range(first, plan.n_blocks), range(0, plan.n_blocks, size))
 

@@ -50,8 +50,6 @@ class Shelf:
             if kept := self._unused.pop((start, stop), None) or self._used.get((start, stop)):
                 self._used[start, stop] = kept
                 return kept
-        for source in filter(None, self._sources):
-            source.check_visible(worker_name())
         parts = [source and source.read(start, stop) for source in self._sources]
         with _lock:
             if sum(shelf.n_bytes for shelf in _shelves.values()) + _size(parts) <= room:

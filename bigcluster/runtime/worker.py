@@ -36,7 +36,7 @@ class Work:
     job: Job
     plan: Plan
     memory_limit: int
-    stored: tuple[Source | None, Source | None]  # the rows and weights that workers read for themselves
+    stored: tuple[Source | None, ...]  # the rows and weights that workers read for themselves
     sends_labels: bool  # to the driver, whose memory is their sink
     lease_seconds: float
 

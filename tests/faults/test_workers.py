@@ -121,7 +121,7 @@ def test_a_worker_that_was_given_up_writes_no_old_labels(cluster, store, tmp_pat
     def first(block):
         if not block.start and not frozen.exists():
             frozen.write_text(str(os.getpid()))
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)
         return "old", 0
 
     def give_up():
