@@ -13,6 +13,8 @@ from bigcluster.summary.leader import lead_dataset
 from bigcluster.summary.sample import sample_dataset
 
 LEAST_SAMPLE = 4096
+TELLING_SAMPLE = 16384
+"""It takes about this many rows to tell apart solutions whose errors differ by 0.1%."""
 
 
 def cell_bytes(source: Source) -> int:
@@ -34,7 +36,9 @@ def _sample_size(data: Dataset, options: KMeansOptions) -> int:
     n, budget = data.n_rows, BUDGETS[options.effort]
     least, most = (options.n_clusters * rows for rows in budget.sample_per_cluster)
     size = max(least, min(int(n * budget.sample_share), most), LEAST_SAMPLE)
-    if options.effort == "fast" and n >= 2 * max(FEW_ROWS_PER_CLUSTER * options.n_clusters, LEAST_SAMPLE):
+    if options.effort != "fast":
+        size = max(size, min(n // 4, TELLING_SAMPLE))
+    elif n >= 2 * max(FEW_ROWS_PER_CLUSTER * options.n_clusters, LEAST_SAMPLE):
         size = min(size, n // 2)
     room = data.spare_bytes // 2 // cell_bytes(data.source)
     if 2 * size > n and n <= room:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from bigcluster.kernels.cpu import GROUP, HAS_BYTE_PRODUCTS
+from bigcluster.kernels.cpu import GROUP, HAS_BYTE_PRODUCTS, LANES
 from bigcluster.kernels.jit import helper, inlined, kernel
 from bigcluster.kernels.rows import round_up, squared_distance
 
@@ -36,12 +36,14 @@ class Codebook(NamedTuple):
     """Cancels the 128 that rows add to make their bytes unsigned."""
     coarseness: float
     """Rounding to bytes moved no centre by more than this times its REACH."""
+    along: bool
+    """Whether to take products along the rows. `floats` is then padded to whole vectors."""
 
 
 def codebook_type(real: Any) -> Any:
     f4, f8, i4 = types.float32, types.float64, types.int32
     fields = real[:, ::1], real[:, ::1], f8, f8, f4[:, ::1], f4[:, ::1], i4[:, ::1], i4[::1], f8
-    return types.NamedTuple(fields, Codebook)
+    return types.NamedTuple((*fields, types.boolean), Codebook)
 
 
 @helper
@@ -106,8 +108,9 @@ def make_codebook(centers: np.ndarray, n_rows: int) -> Codebook:
     if centers.itemsize == 4:
         scale = min(max(scale, 2.0**-126), 2.0**126)
 
-    padded = round_up(k, GROUP)
-    terms, floats = np.zeros((padded, 3), np.float32), np.zeros((padded, d), np.float32)
+    padded, along = round_up(k, GROUP), 4 < k <= 24 and d >= 192
+    terms = np.zeros((padded, 3), np.float32)
+    floats = np.zeros((padded, round_up(d, LANES) if along else d), np.float32)
     for j in range(padded):
         terms[j, SQUARED_NORM] = gaps[j] * scale * scale if j < k else np.inf
     for j in range(k):
@@ -121,4 +124,6 @@ def make_codebook(centers: np.ndarray, n_rows: int) -> Codebook:
     bias = np.zeros(padded, np.int32)
     coarseness = _quantise(floats, k, terms, bias, codes) if use_bytes else 0.0
     shortest = math.sqrt(nearest) * scale
-    return Codebook(centers, origin, scale, shortest, terms, floats, codes.view(np.int32), bias, coarseness)
+    return Codebook(
+        centers, origin, scale, shortest, terms, floats, codes.view(np.int32), bias, coarseness, along
+    )

@@ -8,7 +8,7 @@ from numba import types
 
 from bigcluster.kernels.codebook import make_codebook
 from bigcluster.kernels.jit import helper, inlined, kernel, reads
-from bigcluster.kernels.rows import NARROW, WIDE, member, round_up, weight_of
+from bigcluster.kernels.rows import NARROW, WIDE, aligned, member, round_up, weight_of
 from bigcluster.kernels.search import COUNT, ERROR, WEIGHT, assign
 from bigcluster.kernels.simd import lane_sum, load, multiply_add, zeros
 
@@ -38,7 +38,11 @@ def _rows_type(real: Any) -> tuple[Any, ...]:
 @kernel(lambda _: (types.intp, types.intp))
 def empty_totals(k: int, d: int) -> tuple[np.ndarray, np.ndarray]:
     """Zeroed `sums` and `stats` for `assign`."""
-    return np.zeros((k, NARROW if d <= NARROW else round_up(d, WIDE))), np.zeros((k, 4))
+    width = NARROW if d <= NARROW else round_up(d, WIDE)
+    sums = aligned(k * width, np.float64)
+    for at in range(len(sums)):
+        sums[at] = 0
+    return sums.reshape((k, width)), np.zeros((k, 4))
 
 
 @kernel(lambda _: (reads(types.float64), reads(types.float64), reads(types.int64), types.intp))

@@ -11,7 +11,7 @@ from bigcluster.kernels.cpu import GROUP, TILE
 from bigcluster.kernels.jit import inlined, kernel, reads
 from bigcluster.kernels.rows import WIDE, aligned, is_finite, rough_distance, squared_distance
 from bigcluster.kernels.simd import full, lanes_at_most, load, maximum, minimum, store, where_at_most
-from bigcluster.kernels.tile import fill, lower_from_floats, make_tile
+from bigcluster.kernels.tile import fill, locate, lower_from_floats, make_tile
 
 CACHED_ROWS = 8
 
@@ -38,7 +38,8 @@ def nearby(rows: np.ndarray, book: Codebook, count: int) -> np.ndarray:
     scores, labels = aligned(count * TILE, np.float32), aligned(count * TILE, np.float32)
     found = np.empty((len(rows), count), np.int32)
     for first in range(0, len(rows), TILE):
-        norms, _ = fill(tile, rows, everything, first, book)
+        locate(tile, rows, everything, first)
+        norms, _ = fill(tile, rows, book)
         no_slack = full(norms, 0)
         for at in range(0, len(scores), TILE):
             store(scores, at, full(norms, np.inf))

@@ -37,11 +37,11 @@ def squared_distance(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
     if a.shape[1] <= NARROW:
         gap = _difference(zeros(np.float64, NARROW), a, i, b, j, 0)
         return lane_sum(gap * gap)
-    total = zeros(np.float64, WIDE)
+    total = other = zeros(np.float64, WIDE)
     for column in range(0, a.shape[1], WIDE):
         gaps = _difference(total, a, i, b, j, column)
-        total = multiply_add(gaps, gaps, total)
-    return lane_sum(total)
+        total, other = other, multiply_add(gaps, gaps, total)  # In turns, so that neither waits.
+    return lane_sum(total + other)
 
 
 @inlined
@@ -66,12 +66,12 @@ def add_difference(a: np.ndarray, i: int, b: np.ndarray, j: int, weight: float, 
         gap = _difference(zeros(np.float64, NARROW), a, i, b, j, 0)
         _add(sums, j * NARROW, gap, weight)
         return lane_sum(gap * gap)
-    total = zeros(np.float64, WIDE)
+    total = other = zeros(np.float64, WIDE)
     for column in range(0, a.shape[1], WIDE):
         gaps = _difference(total, a, i, b, j, column)
         _add(sums, j * sums.shape[1] + column, gaps, weight)
-        total = multiply_add(gaps, gaps, total)
-    return lane_sum(total)
+        total, other = other, multiply_add(gaps, gaps, total)
+    return lane_sum(total + other)
 
 
 @inlined

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from bigcluster.kernels.along import multiply
 from bigcluster.kernels.codebook import REACH, TINY, Codebook, codebook_type
 from bigcluster.kernels.cpu import GROUP, TILE
 from bigcluster.kernels.jit import helper, inlined, kernel, reads
@@ -38,8 +39,10 @@ from bigcluster.kernels.tile import (
     Tile,
     fill,
     float_slack,
+    locate,
     lower_from_bytes,
     lower_from_floats,
+    lower_from_products,
     make_tile,
     quantise,
 )
@@ -75,11 +78,12 @@ def _scan(tile: Tile, book: Codebook, slack: Any, steps: Any, use_bytes: bool, s
     length, upper = 0, full(slack, np.inf)
     for group in range(len(book.terms) // GROUP):
         j = group * GROUP
-        lower = (
-            lower_from_bytes(tile, book, j, slack, steps)
-            if use_bytes
-            else lower_from_floats(tile, book, j, slack)
-        )
+        if use_bytes:
+            lower = lower_from_bytes(tile, book, j, slack, steps)
+        elif book.along:
+            lower = lower_from_products(shortlist.lower, book, j, slack)
+        else:
+            lower = lower_from_floats(tile, book, j, slack)
         # Always written, and kept only if it matters: a branch here would often be mispredicted.
         shortlist.groups[np.uint64(length)] = j
         for i in range(GROUP):
@@ -147,7 +151,11 @@ def _label_tile(
     tile: Tile, shortlist: Shortlist, use_bytes: bool,
 ) -> bool:  # fmt: skip
     """Fill `shortlist.labels`. Return whether bytes served."""
-    norms, largest = fill(tile, rows, members, first, book)
+    locate(tile, rows, members, first)
+    if book.along:
+        norms = largest = multiply(tile, rows, book, shortlist.lower)
+    else:
+        norms, largest = fill(tile, rows, book)
     while True:
         steps, slack = (
             quantise(tile, norms, largest, book) if use_bytes else (norms, float_slack(norms, book))

@@ -147,6 +147,17 @@ def load_first(_: Any, like: Any, array: Any, offset: Any, count: Any) -> Any:
 
 
 @intrinsic
+def load_repeated(_: Any, like: Any, array: Any, offset: Any) -> Any:
+    """One register's worth of elements, repeated to fill a vector of `like`'s type."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        part = _read(builder, _address(context, builder, array, *args[1:]), Vector(like.element, LANES).llvm)
+        return _shuffle(builder, part, part, [lane % LANES for lane in range(like.lanes)])
+
+    return like(like, array, types.intp), emit
+
+
+@intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         converted = _convert(builder, args[2], Vector(array.dtype, value.lanes).llvm)
@@ -273,6 +284,22 @@ def lane_sum(_: Any, x: Any) -> Any:
         return builder.extract_element(x, _INT(0))
 
     return _lanewise(build, x, result=x.element)
+
+
+@intrinsic
+def part_sums(_: Any, x: Any) -> Any:
+    """A short vector with the sum of each LANES neighbouring lanes."""
+
+    def build(builder: Any, x: Any) -> Any:
+        width = LANES
+        while (width := width // 2) > 0:
+            lows = [lane for lane in range(x.type.count) if lane // width % 2 == 0]
+            x = builder.fadd(
+                _shuffle(builder, x, x, lows), _shuffle(builder, x, x, [low + width for low in lows])
+            )
+        return x
+
+    return _lanewise(build, x, result=Vector(x.element, x.lanes // LANES))
 
 
 # Comparison. Every test is false for NaN.

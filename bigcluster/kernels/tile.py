@@ -46,12 +46,17 @@ def make_tile(book: Codebook) -> Tile:
 
 
 @inlined
-def fill(tile: Tile, rows: np.ndarray, members: np.ndarray, first: int, book: Codebook) -> tuple[Any, Any]:
-    """Copy the members from `first` on into the tile. Return their norms and largest magnitudes."""
-    d = rows.shape[1]
+def locate(tile: Tile, rows: np.ndarray, members: np.ndarray, first: int) -> None:
+    """Make this the tile of the members from `first` on."""
     last = (len(members) or len(rows)) - 1
     for lane in range(2 * TILE):
-        tile.starts[lane] = member(members, min(first + lane, last)) * d
+        tile.starts[lane] = member(members, min(first + lane, last)) * rows.shape[1]
+
+
+@inlined
+def fill(tile: Tile, rows: np.ndarray, book: Codebook) -> tuple[Any, Any]:
+    """Copy the tile's rows into it. Return their norms and largest magnitudes."""
+    d = rows.shape[1]
     total = largest = zeros(np.float32, TILE)
     for column in range(0, d, LANES):
         for lane in range(0, TILE, LANES):
@@ -118,6 +123,17 @@ def lower_from_floats(tile: Tile, book: Codebook, j: int, slack: Any) -> Any:
         _start(book, j + 3, slack),
     )
     return _add_products(tile.floats, book.floats, j, starts)
+
+
+@inlined
+def lower_from_products(products: np.ndarray, book: Codebook, j: int, slack: Any) -> Any:
+    """As `lower_from_floats`, from products that are there already."""
+    return (
+        load(slack, products, j * TILE) + _start(book, j, slack),
+        load(slack, products, (j + 1) * TILE) + _start(book, j + 1, slack),
+        load(slack, products, (j + 2) * TILE) + _start(book, j + 2, slack),
+        load(slack, products, (j + 3) * TILE) + _start(book, j + 3, slack),
+    )
 
 
 @inlined

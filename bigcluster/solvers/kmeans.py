@@ -15,8 +15,8 @@ from bigcluster.spaces.euclidean import ALL_ROWS
 from bigcluster.summary.cells import Summary
 from bigcluster.summary.divide import divide
 
-ROWS_PER_CELL = 1000
-STEPS_PER_RESTART = 400
+ROWS_PER_CELL = 400
+STEPS_PER_RESTART = 150
 MOST_RESTARTS = 5
 
 

@@ -68,7 +68,7 @@ def test_labels_and_totals_match_float64(kind, dtype):
     rng = np.random.default_rng(KINDS.index(kind))
     for _ in range(25):
         n, k = rng.integers(1, 300), rng.choice([1, 2, 3, 5, 33, 130, 300])
-        d = rng.choice([1, 2, 3, 4, 5, 15, 16, 17, 31, 64, 130])
+        d = rng.choice([1, 2, 3, 4, 5, 15, 16, 17, 31, 64, 130, 400])
         both = (kind(rng, n + k, d) * 10.0 ** rng.integers(-5, 5)).astype(dtype)
         rows, centers, weights = both[:n], both[n:], rng.random(n)
         labels, distances, totals = Centers(centers, MANY).total(rows, weights)
@@ -129,7 +129,7 @@ def test_float32_far_from_the_origin():
     np.testing.assert_array_equal(Centers(centers, 100).nearest(rows)[0], cdist(rows, centers).argmin(axis=1))
 
 
-@pytest.mark.parametrize(("k", "d"), [(3, 1), (5, 7), (300, 40), (14000, 2)])
+@pytest.mark.parametrize(("k", "d"), [(3, 1), (5, 7), (6, 200), (300, 40), (14000, 2)])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_rows_that_are_not_finite_are_skipped(k, d, dtype):
     rng = np.random.default_rng(0)
