@@ -2,7 +2,7 @@
 
     python scripts/bench_cluster.py FOLDER [threads] [dask-ml] [memory] [wide] [scale] [finish]
 
-FOLDER holds planted.zarr and planted10.zarr, which has ten times the rows. Peaks are read from Linux's /proc.
+Makes planted.zarr (2 GB) and planted10.zarr (20 GB) in FOLDER if need be. Peaks come from Linux's /proc.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import bench_data
 import dask
 import dask.array as da
 import numpy as np
@@ -35,6 +36,10 @@ from bigcluster.sources import Source, open_source
 
 K, REPEATS = 100, 3
 Rows = Iterator[tuple[str, str]]
+
+
+def planted(folder: Path, times: int = 1) -> Path:
+    return bench_data.planted(folder, f"planted{times if times > 1 else ''}", times * 16_000_000)
 
 
 @contextmanager
@@ -107,7 +112,7 @@ def watched_fit(client: Client, path: Path, **options: Any) -> tuple[float, Mode
 
 
 def against_threads(folder: Path) -> Rows:
-    path, limits = folder / "planted.zarr", ("1GB", "4GB")
+    path, limits = planted(folder), ("1GB", "4GB")
     with dask.config.set(num_workers=2):
         local = [typical_seconds(path, limit) for limit in limits]
     on_workers = []
@@ -125,7 +130,7 @@ def against_threads(folder: Path) -> Rows:
 def against_dask_ml(folder: Path) -> Rows:
     from dask_ml.cluster import KMeans
 
-    rows = zarr.open_array(folder / "planted.zarr", mode="r")[::64]
+    rows = zarr.open_array(planted(folder), mode="r")[::64]
 
     def error(centers: np.ndarray) -> float:
         return float((pairwise_distances_argmin_min(rows.astype("f8"), centers.astype("f8"))[1] ** 2).sum())
@@ -147,7 +152,7 @@ def against_dask_ml(folder: Path) -> Rows:
 
 def small_workers(folder: Path) -> Rows:
     with cluster(2, "1GB") as client, show_progress(phases := Phases()):
-        text = watched_fit(client, folder / "planted10.zarr")[2]
+        text = watched_fit(client, planted(folder, 10))[2]
     yield "`planted10`, two workers of 1 GB", f"{text}; solving {phases['Solving']:.2f} s"
 
 
@@ -208,7 +213,7 @@ def scheduler_cost(folder: Path) -> Rows:
             f"{n_tasks:,.0f} tasks, {n_bytes / 1e3:,.0f} kB of graph; "
             f"CPU time: driver {driver:.2f} s, scheduler {scheduler:.2f} s",
         )
-    source = open_source(folder / "planted10.zarr")
+    source = open_source(planted(folder, 10))
     began = time.perf_counter()
     source.check_unchanged()
     each = (time.perf_counter() - began) / (source.n_rows / source.chunk_rows)
@@ -216,7 +221,7 @@ def scheduler_cost(folder: Path) -> Rows:
 
 
 def finishing_cost(folder: Path) -> Rows:
-    n_blocks, model = 20_000, fit(folder / "planted.zarr")[1]
+    n_blocks, model = 20_000, fit(planted(folder))[1]
     with tempfile.TemporaryDirectory() as scratch, new_result(Path(scratch) / "result.zarr") as draft:
         labels = draft.label_sink(n_blocks, 1)
         for start in range(n_blocks):
