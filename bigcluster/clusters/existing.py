@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import dask.config
+
 from bigcluster.errors import InputError
 
 
@@ -23,11 +25,12 @@ def use_scheduler(
     address = scheduler_address(scheduler)
     security = client_security(address, tls_ca_file, tls_cert, tls_key)
     try:
-        client = Client(address, security=security)
+        client = Client(address, security=security, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         cause = " ".join(str(error.__cause__ or error).split())
         raise InputError(f"cannot reach a dask scheduler at {address}: {cause}") from error
-    with client:
+    # A default client that loses its scheduler would leave the work to this machine.
+    with client, dask.config.set(scheduler=client):
         yield
 
 
@@ -51,7 +54,6 @@ def scheduler_address(scheduler: str) -> str:
 
 def client_security(address: str, ca_file: str | None, cert: str | None, key: str | None) -> Any:
     """None leaves it all to dask's configuration."""
-    import dask.config
     from distributed import Security
 
     files = {"tls_ca_file": ca_file, "tls_client_cert": cert, "tls_client_key": key}

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
 from bigcluster.errors import InputError
+from bigcluster.runtime.budget import WORKER_SHARE
 from bigcluster.sources import Outage
 
 if TYPE_CHECKING:
@@ -20,11 +21,16 @@ TICK_SECONDS = 0.2
 LONGEST_PAUSE = 30  # between questions to a queue system
 
 
+def worker_memory(budget: int) -> int:
+    """The memory limit of a worker that may spend this budget, whichever way its share is rounded."""
+    return int(budget / WORKER_SHARE) + 2
+
+
 class Launcher(Protocol):
     """Runs workers, which it knows by their names."""
 
     def invite(self, invitation: "Invitation") -> None:
-        """Pass it on to every worker, earlier and later ones."""
+        """Called once, before any worker is started."""
 
     def start(self, name: str) -> None: ...
 
@@ -47,18 +53,6 @@ class Fleet:
         self._cause = ""
         self._failure: Exception | None = None
         self._closing = threading.Event()
-
-    def launch(self) -> None:
-        """Start the missing workers."""
-        while len(self._members) < self._size and not self._closing.is_set():
-            self._launcher.start(name := next(self._names))
-            self._members.append(name)
-            self._has_started = True
-
-    def stop(self) -> None:
-        if self._members:
-            self._launcher.stop(self._members)
-            self._members = []
 
     @contextmanager
     def serving(self, place: dict[str, Any], dashboard: bool) -> Iterator["Client"]:
@@ -89,7 +83,8 @@ class Fleet:
             try:
                 self._tend(attendance)
             finally:
-                self.stop()
+                if self._members:
+                    self._launcher.stop(self._members)
         except Exception as error:
             # As an outage, so that the checkpoint is kept.
             self._failure = Outage(str(error)) if isinstance(error, InputError) else error
@@ -131,8 +126,10 @@ class Fleet:
 
     def _top_up(self) -> None:
         try:
-            if self._may_retry():
-                self.launch()
+            while len(self._members) < self._size and self._may_retry() and not self._closing.is_set():
+                self._launcher.start(name := next(self._names))
+                self._members.append(name)
+                self._has_started = True
         except InputError as refusal:
             if not self._has_started:
                 raise

@@ -4,15 +4,17 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bigcluster.clusters.fleet import Fleet
-from bigcluster.clusters.worker import worker_arguments
+import psutil
+
+from bigcluster.clusters.fleet import Fleet, worker_memory
+from bigcluster.clusters.worker import as_flags
 from bigcluster.errors import InputError
-from bigcluster.runtime.budget import WORKER_SHARE, default_budget, format_size, memory_budget
+from bigcluster.runtime.budget import default_budget, format_size, memory_budget
 from bigcluster.runtime.plan import PROGRAM_BYTES
 from bigcluster.runtime.threads import thread_count
 
@@ -34,14 +36,13 @@ def local_cluster(
     only, and admits nobody without its temporary TLS credentials. A `dashboard` is open to this machine.
     """
     threads, budget = worker_size(workers, memory_limit)
-    with tempfile.TemporaryDirectory(prefix="bigcluster-") as folder:
-        fleet = Fleet(_Processes(threads, int(budget / WORKER_SHARE) + 2, Path(folder)), workers)
-        try:
-            fleet.launch()  # They load their libraries while the scheduler starts.
-            with fleet.serving({"host": LOOPBACK}, dashboard) as client:
-                yield client
-        finally:
-            fleet.stop()
+    with (
+        tempfile.TemporaryDirectory(prefix="bigcluster-") as folder,
+        # First, so that it loads its libraries while the scheduler starts.
+        closing(_Nursery(threads, worker_memory(budget), Path(folder))) as nursery,
+        Fleet(nursery, workers).serving({"host": LOOPBACK}, dashboard) as client,
+    ):
+        yield client
 
 
 def worker_size(workers: int, memory_limit: str | int | None) -> tuple[int, int]:
@@ -56,55 +57,54 @@ def worker_size(workers: int, memory_limit: str | int | None) -> tuple[int, int]
     return max(1, thread_count() // workers), budget
 
 
-class _Processes:
-    """Plain subprocesses, which unlike those of `multiprocessing` never run the user's script again."""
+class _Nursery:
+    """A plain subprocess, which unlike those of `multiprocessing` never runs the user's script again."""
 
     def __init__(self, threads: int, memory: int, folder: Path) -> None:
-        self._threads, self._memory, self._folder = threads, memory, folder
-        self._running: dict[str, subprocess.Popen[bytes]] = {}
-        self._invitation: Invitation | None = None
-
-    def invite(self, invitation: "Invitation") -> None:
-        self._invitation = invitation
-        for process in self._running.values():
-            self._send(process)
-
-    def start(self, name: str) -> None:
-        arguments = worker_arguments(
-            name,
-            self._threads,
-            self._memory,
-            host=LOOPBACK,
-            local_directory=str(self._folder),
-            death_timeout=30,
-        )
-        with (self._folder / name).open("wb") as log:
+        self._folder = folder
+        flags = as_flags(nthreads=threads, memory_limit=memory, host=LOOPBACK, local_directory=str(folder))
+        with (folder / "nursery").open("wb") as log:
             # In a session of its own, so that Ctrl-C reaches the driver alone.
-            self._running[name] = subprocess.Popen(
-                [sys.executable, *arguments],
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "bigcluster.clusters.nursery", *flags],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
+                bufsize=0,
                 start_new_session=True,
             )
-        self._send(self._running[name])
+
+    def invite(self, invitation: "Invitation") -> None:
+        self._send(invitation.encode())
+
+    def start(self, name: str) -> None:
+        self._send(f"start {name}".encode())
 
     def ended(self, names: list[str]) -> list[str]:
-        return [name for name in names if self._running[name].poll() is not None]
+        return [name for name in names if self._process.poll() is not None or self._has_ended(name)]
 
     def stop(self, names: list[str]) -> None:
-        processes = [self._running.pop(name) for name in names if name in self._running]
-        for process in processes:
-            process.kill()
-        for process in processes:
-            with process:  # closes its pipe and waits
-                pass
+        for name in names:
+            self._send(f"stop {name}".encode())
 
     def last_words(self, name: str) -> str:
-        lines = (self._folder / name).read_text(errors="replace").strip().splitlines()
-        return lines[-1] if lines else f"the last had exit code {self._running[name].poll()}"
+        for log in (name, "nursery"):
+            with suppress(OSError, IndexError):
+                return (self._folder / log).read_text(errors="replace").strip().splitlines()[-1]
+        return "they left no message"
 
-    def _send(self, process: "subprocess.Popen[bytes]") -> None:
-        if self._invitation is not None and process.stdin is not None:
-            with suppress(BrokenPipeError), process.stdin:
-                process.stdin.write(self._invitation.encode())
+    def close(self) -> None:
+        with self._process:  # closes its input and waits
+            self._process.terminate()
+
+    def _has_ended(self, name: str) -> bool:
+        try:
+            pid = int((self._folder / f"{name}.pid").read_text())
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except (FileNotFoundError, ValueError, psutil.NoSuchProcess):
+            return False
+
+    def _send(self, line: bytes) -> None:
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(line + b"\n")

@@ -16,8 +16,9 @@ import dask.config
 import psutil
 from dask.utils import parse_bytes, parse_timedelta
 
+from bigcluster.clusters.fleet import worker_memory
 from bigcluster.clusters.systems import SYSTEMS
-from bigcluster.clusters.worker import worker_arguments
+from bigcluster.clusters.worker import as_flags
 from bigcluster.errors import InputError
 from bigcluster.runtime.budget import WORKER_SHARE, format_size, memory_budget
 
@@ -57,6 +58,10 @@ class Scripts:
         self.interface = request.interface or self._setting("interface")
         folder = request.log_dir or os.path.expandvars(self._setting("log-directory") or LOG_FOLDER)
         self.folder = Path(folder).expanduser().absolute()
+        if self.system.name in ("slurm", "lsf") and re.search(r"[%\\]", str(self.folder)):
+            raise InputError(
+                f"a log's path cannot hold % or \\, so choose a log_dir other than {self.folder}"
+            )
         self._directives = [*(self._setting("job-extra-directives") or []), *(request.directives or [])]
         self._walltime = None if request.walltime is None else parse_walltime("walltime", request.walltime)
         reserved = self._setting("resource-spec") or any("-pe " in line for line in self._directives)
@@ -90,14 +95,15 @@ class Scripts:
         return parse_walltime("the configured wall time", text + ":00" * (self.system.name == "lsf"))
 
     def worker(self, name: str, invitation: Path) -> str:
-        arguments = worker_arguments(
-            name,
-            self.cores,
-            self.memory,
+        flags = as_flags(
+            name=name,
+            nthreads=self.cores,
+            memory_limit=self.memory,
             interface=self.interface,
             death_timeout=self._setting("death-timeout"),
             local_directory=self._setting("local-directory"),
         )
+        arguments = ["-P", "-m", "bigcluster.clusters.worker", *flags]
         return self.script("bigcluster-worker", self._walltime, arguments, invitation)
 
     def script(self, title: str, seconds: int | None, arguments: list[str], secrets: Path) -> str:
@@ -149,14 +155,14 @@ def _memory(job_memory: str | int | None, memory_limit: str | None) -> tuple[int
     if job_memory is None:
         if budget is None:
             raise InputError("give each job's memory, such as job_memory=16GB")
-        return int(budget / WORKER_SHARE) + 2, budget
+        return worker_memory(budget), budget
     memory = 0
     with suppress(ValueError, OverflowError):
         memory = parse_bytes(job_memory) if re.search(r"\d", str(job_memory)) else 0
     if (most := int(WORKER_SHARE * memory)) < 1:
         raise InputError(f"job_memory must be a size such as 16GB, not {job_memory!r}")
     if budget is not None and budget > most:
-        needed = format_size(budget / WORKER_SHARE + 2)
+        needed = format_size(worker_memory(budget))
         raise InputError(f"a memory limit of {format_size(budget)} needs at least job_memory={needed}")
     return memory, budget or most
 

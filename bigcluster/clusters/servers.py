@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import dask.config
 from distributed import Client, Scheduler, SchedulerPlugin, Security, SpecCluster, Worker
+from distributed.utils import silence_logging_cmgr
 
 DASHBOARD_ADDRESS = "127.0.0.1:8787"
 SECONDS_TO_PROVE = 30
@@ -82,8 +84,12 @@ def private_scheduler(
         options |= {"dashboard": True, "dashboard_address": DASHBOARD_ADDRESS}
     scheduler = {"cls": Scheduler if dashboard else PrivateScheduler, "options": options}
     with (
-        SpecCluster(scheduler=scheduler, security=security, silence_logs="critical") as cluster,
-        Client(cluster) as client,
+        silence_logging_cmgr("critical"),  # Failures come as exceptions, and lost workers are routine.
+        SpecCluster(scheduler=scheduler, security=security) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        dask.config.set(
+            scheduler=client
+        ),  # A default client that closes would leave the work to this machine.
     ):
         address = cluster.scheduler.contact_address or cluster.scheduler_address
         yield client, Invitation(address, security.tls_worker_cert, security.tls_worker_key), attendance

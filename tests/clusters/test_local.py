@@ -13,7 +13,9 @@ import psutil
 import pytest
 from distributed import Security
 
-from bigcluster import local_cluster
+from bigcluster import KMeans, local_cluster
+from bigcluster.clusters.servers import Invitation
+from bigcluster.clusters.worker import as_flags
 from bigcluster.errors import InputError
 
 FIT = "fit -k 50 --max-iter 3 --quiet"
@@ -163,9 +165,9 @@ def test_workers_end_after_a_killed_driver(start, noise, until, monkeypatch, tmp
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     driver = start("fit -k 500 --n-init 100000 -o r.zarr --workers 1", noise)
     assert any("Solving" in line for line in driver.stderr)
-    (worker,) = psutil.Process(driver.pid).children()
+    nursery, worker = psutil.Process(driver.pid).children(recursive=True)
     driver.kill()
-    until(lambda: has_ended(worker), 30)
+    until(lambda: has_ended(worker) and has_ended(nursery), 30)
     assert not [
         file for file in tmp_path.rglob("*") if file.is_file() and b"PRIVATE KEY" in file.read_bytes()
     ]
@@ -176,6 +178,33 @@ def test_workers_that_cannot_start_are_a_clear_error(run, noise, monkeypatch):
     code, _, err = run(f"{FIT} -o r.zarr --workers 1", noise)
     assert (code, err.count("\n")) == (2, 1)
     assert "workers keep ending" in err
+
+
+def test_work_never_falls_back_on_the_driver(noise, until, monkeypatch):
+    def fit_after_the_cluster_failed():
+        with local_cluster(1) as client:
+            until(lambda: client.status == "closed")
+            KMeans(5).fit(noise)
+
+    monkeypatch.setenv("PYTHONHASHSEED", "nonsense")
+    with pytest.raises(InputError, match="workers keep ending"):
+        fit_after_the_cluster_failed()
+
+
+def test_a_worker_that_comes_too_late_gives_up(tmp_path):
+    security = Security.temporary()
+    with socket.socket() as closed_port:
+        closed_port.bind(("127.0.0.1", 0))
+        address = f"tls://127.0.0.1:{closed_port.getsockname()[1]}"
+        flags = as_flags(host="127.0.0.1", death_timeout=1, local_directory=str(tmp_path))
+        worker = subprocess.run(
+            [sys.executable, "-m", "bigcluster.clusters.worker", *flags],
+            input=Invitation(address, security.tls_worker_cert, security.tls_worker_key).encode(),
+            capture_output=True,
+            timeout=60,
+        )
+    assert worker.returncode
+    assert b"timed out" in worker.stderr.splitlines()[-1]
 
 
 def test_a_dashboard_is_served_only_on_loopback(listening, caplog):

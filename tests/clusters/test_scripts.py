@@ -98,7 +98,7 @@ def test_paths_stay_text(system, name, tmp_path, monkeypatch):
     (folder / "secret").write_text("fed")
     monkeypatch.chdir(folder)
     program = "import os, sys; print(ascii([os.getcwd(), sys.argv[1], input()]))"
-    script = Scripts(Request(system, job_memory="1GB")).script(
+    script = Scripts(Request(system, job_memory="1GB", log_dir="/logs")).script(
         "job", 60, ["-c", program, name], folder / "secret"
     )
     out = subprocess.check_output(["bash"], input=script, text=True, cwd=tmp_path)
@@ -121,6 +121,7 @@ def test_no_input_or_output_is_named_in_a_script(dry_run, noise):
         (["--interface=a b"], "--interface must be a name"),
         (["--directive=--nice\ntouch hacked"], "--directive must be one line"),
         (["--directive=nice"], "--directive must be one line"),
+        (["--log-dir=100%j"], "choose a --log-dir other"),
         (["--jobs=0"], "--jobs must be"),
         (["--cores=0"], "--cores must be"),
         (["--walltime=10:00"], "--walltime must be"),

@@ -12,7 +12,7 @@ from bigcluster.results import read_status
 
 SUBMIT = "submit --interface lo --job-memory 2GB -o r.zarr"
 LOCAL = "fit --memory 1.4GB -o local.zarr"
-SHORT, LONG = "-k 50 --max-iter 3", "-k 50 --max-iter 50 --tol 0 --error-tol 0"
+SHORT, LONG = "-k 50 --max-iter 3", "-k 50 --max-iter 30 --tol 0 --error-tol 0"
 ENDLESS = "-k 500 --n-init 100000"
 LOGS = Path("bigcluster-logs")
 
@@ -108,8 +108,9 @@ def test_a_mistake_queues_nothing(slurm, run, noise, detach, mistake, cause):
     assert not list(Path().rglob(".*"))
 
 
-def test_a_detached_fit_goes_on_after_its_wall_time(slurm, run, status, until, noise, contents):
-    command = f"{SUBMIT} {LONG} --detach --driver-walltime 20s --json"
+def test_a_detached_fit_goes_on_after_its_wall_time(slurm, run, status, until, noise, contents, monkeypatch):
+    monkeypatch.setenv("DASK_BIGCLUSTER__CHECKPOINT_SECONDS", "0")
+    command = f"{SUBMIT} {LONG} --detach --driver-walltime 16s --json"
     first = json.loads(run(command, noise)[1])["job_id"]
     until(lambda: status("r.zarr")["resumable"])
     # Without workers, the fit cannot finish in this job.
