@@ -8,7 +8,7 @@ from bigcluster.engine.outcome import Outcome, no_usable_rows
 from bigcluster.engine.preclustering import cell_bytes, most_cells, summarise
 from bigcluster.errors import InputError
 from bigcluster.kernels.lloyd import Rule
-from bigcluster.lloyd.loop import refine, work_per_row
+from bigcluster.lloyd.loop import Total, refine, work_per_row
 from bigcluster.lloyd.passes import N_STRAYS, pass_demand, total_dataset
 from bigcluster.options import KMeansOptions
 from bigcluster.runtime import Block, Dataset, Demand, LabelSink, phase
@@ -17,6 +17,7 @@ from bigcluster.solvers.kmeans import seed_centers, solve
 from bigcluster.solvers.rescue import rescue_strays
 from bigcluster.sources import Source
 from bigcluster.spaces.euclidean import Centers, Totals
+from bigcluster.summary.cells import Summary
 
 MOST_RESCUES = 8
 LEAST_RESCUE = 5e-4
@@ -45,18 +46,32 @@ def _is_hasty(data: Dataset, options: KMeansOptions) -> bool:
     return options.effort == "fast" and few_rows and not _is_cheap(data, options)
 
 
-def _precluster(data: Dataset, options: KMeansOptions) -> tuple[np.ndarray, int]:
-    """First centres, and how many of the farthest rows to search for groups that a sample missed."""
-    k, n, rng = options.n_clusters, data.n_rows, np.random.default_rng(options.seed)
+def _precluster(data: Dataset, options: KMeansOptions) -> tuple[np.ndarray, Summary | None]:
+    """First centres, and the sample if they come from one."""
+    rng = np.random.default_rng(options.seed)
     summary, complete = summarise(data, options, rng)
     if not summary.size:
         raise no_usable_rows(data)
-    arguments = summary, options, n, most_cells(data.source, options, data.memory_limit), rng
+    arguments = summary, options, data.n_rows, most_cells(data.source, options, data.memory_limit), rng
     with phase("Solving"):
         hasty = _is_hasty(data, options) and options.n_init == 1
         centers = seed_centers(*arguments) if hasty else solve(*arguments).centers
+    return centers, None if complete else summary
+
+
+def _rescue(
+    data: Dataset, options: KMeansOptions, total: Total, centers: np.ndarray, sample: Summary
+) -> tuple[np.ndarray, Totals]:
+    """Make the first pass, and go on for as long as its farthest rows show groups that the sample missed."""
     # A group much larger than the gaps between sampled rows is all but sure to be in the sample.
-    return centers, 0 if complete else int(np.clip(4 * n // summary.size + k // 4, 16, MOST_STRAYS))
+    n_strays = min(max(4 * data.n_rows // sample.size + len(centers) // 4, 16), MOST_STRAYS)
+    least_gain = max(LEAST_RESCUE, BUDGETS[options.effort].error_tol / 4)
+    totals = total(centers, n_strays)
+    for _ in range(min(MOST_RESCUES, _passes_left(data, options))):
+        if (better := rescue_strays(centers, totals, sample, least_gain)) is None:
+            break
+        centers, totals = better, total(better, n_strays)
+    return centers, totals
 
 
 def _unweighted_totals(centers: Centers, block: Block) -> Totals:
@@ -89,23 +104,23 @@ def run(
     def total(centers: np.ndarray, n_strays: int) -> Totals:
         return total_dataset(data, f"Pass {data.passes + 1}", options.nan_policy, labels, centers, n_strays)
 
-    centers, n_strays = _precluster(data, options) if start is None else (start.astype(data.dtype), 0)
-    totals = total(centers, n_strays or min(N_STRAYS, len(centers)))
+    centers, sample = _precluster(data, options) if start is None else (start.astype(data.dtype), None)
+    if sample is None:
+        totals = total(centers, min(N_STRAYS, len(centers)))
+    else:
+        centers, totals = _rescue(data, options, total, centers, sample)
     if not totals.weights.any():
         raise no_usable_rows(data)
     if (usable := int(totals.counts.sum())) < len(centers):
         raise InputError(f"cannot make {len(centers):,} clusters of the {usable:,} rows that are finite")
-    least_gain = max(LEAST_RESCUE, BUDGETS[options.effort].error_tol / 4)
-    for _ in range(min(MOST_RESCUES, _passes_left(data, options)) if n_strays else 0):
-        if (better := rescue_strays(centers, totals, least_gain)) is None:
-            break
-        centers, totals = better, total(better, n_strays)
 
     variance = totals.variance(centers)
     if start is not None and data.weights is not None and options.tol and _passes_left(data, options) > 1:
         variance = _unweighted_variance(data, centers[:1])  # What scikit-learn measures `tol` against.
     rule = _rule(data, options, plain=start is not None)
-    centers, totals, steps, reason = refine(total, centers, rule, options.tol * variance, totals)
+    # However good a sample's means are, people expect those of the rows.
+    must_step = sample is not None and options.effort != "fast"
+    centers, totals, steps, reason = refine(total, centers, rule, options.tol * variance, totals, must_step)
     if reason == "max_iter" and rule.max_iter < options.max_iter:
         reason = "max_passes"
     # scikit-learn counts the iteration that finds nothing to change.

@@ -15,6 +15,9 @@ from bigcluster.spaces.euclidean import ALL_ROWS, Totals
 WORTH_THREADS = 5e7
 """Multiply-adds in one iteration, beyond which it is spread over the cores."""
 
+Total = Callable[[np.ndarray, int], Totals]
+"""Totals up all rows for these centres, keeping this many strays."""
+
 _REASONS = {lloyd.NO_CHANGE: "no_change", lloyd.ERROR_TOL: "error_tol", lloyd.MAX_ITER: "max_iter"}
 
 
@@ -27,15 +30,17 @@ class Refined(NamedTuple):
 
 
 def refine(
-    total: Callable[[np.ndarray, int], Totals],
+    total: Total,
     centers: np.ndarray,
     rule: Rule,
     least_shift: float = 0.0,
     totals: Totals | None = None,
+    must_step: bool = False,
 ) -> Refined:
-    """Alternate `total(centers, n_strays)` and a step, starting from `totals` if they are known.
+    """Alternate `total` and a step, starting from `totals` if they are known.
 
     Beside the rule's own reasons, a step whose squared length is at most `least_shift` is the last.
+    With `must_step`, a small gain is no reason to leave out the first step.
     """
     centers, means, course = centers.copy(), centers.copy(), np.zeros(4)
     reasons, n_strays = _REASONS, N_STRAYS
@@ -45,7 +50,8 @@ def refine(
         candidates = strays.rows, strays.weights, ALL_ROWS, strays.labels, strays.distances
         # Filling an empty cluster edits the totals, which may be a worker's read-only buffers.
         sums, stats = np.require(sums, requirements="W"), np.require(stats, requirements="W")
-        if stop := lloyd.advance(*candidates, centers, means, sums, stats, course, rule):
+        now = rule._replace(error_tol=0.0) if must_step and not course[lloyd.STEPS] else rule
+        if stop := lloyd.advance(*candidates, centers, means, sums, stats, course, now):
             return Refined(centers, totals, int(course[lloyd.STEPS]), reasons[stop])
         if course[lloyd.SHIFT] <= least_shift:
             centers[:] = means

@@ -116,8 +116,9 @@ def test_a_rare_far_cluster_is_found(effort, seed):
     assert np.flatnonzero(labels == labels[-1]).tolist() == list(range(1_000_000, 1_000_050))
 
 
-def test_several_rare_clusters_are_found():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(5))
+def test_several_rare_clusters_are_found(seed):
+    rng = np.random.default_rng(seed)
     rows = rng.normal(size=(500_000, 8))
     rows[-60:] += np.repeat(rng.normal(size=(12, 8)), 5, axis=0) * 300
     assert sorted(KMeans(16, random_state=0).fit(rows).counts_)[:12] == [5] * 12
