@@ -11,7 +11,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bigcluster.cli.messages import plural, tell
-from bigcluster.errors import InputError
 from bigcluster.options import NanPolicy, Options
 
 if TYPE_CHECKING:
@@ -87,8 +86,6 @@ class Job:
             if not self.quiet:
                 stack.enter_context(progress_display())
             stack.enter_context(show_progress(_AlsoShown(draft.reporter)))
-            if self.cluster is not None:
-                stack.enter_context(_errors_as_outages())
             yield source, weights, draft
 
     def _resume(
@@ -144,14 +141,3 @@ class _AlsoShown:
     def finish(self) -> None:
         self._reporter.finish()
         self._running.pop()[0].close()
-
-
-@contextmanager
-def _errors_as_outages() -> Iterator[None]:
-    """A lost cluster raises the same error as a mistake, and must not cost the checkpoint."""
-    from bigcluster.sources import Outage
-
-    try:
-        yield
-    except InputError as error:
-        raise Outage(str(error)) from None

@@ -21,11 +21,11 @@ from bigcluster.cli.preview import planned, preview
 from bigcluster.cli.status import OUT_OF_TIME, current_status
 from bigcluster.clusters.queued import PrivateFile, check_can_submit, queued_cluster
 from bigcluster.clusters.scripts import Request, Scripts, parse_walltime
-from bigcluster.errors import InputError
+from bigcluster.errors import InputError, Outage
 from bigcluster.options import Options
 from bigcluster.results import queueing, read_status
 from bigcluster.runtime.budget import format_size
-from bigcluster.sources import Outage, shown
+from bigcluster.sources import shown
 from bigcluster.sources.folders import open_folder
 
 LONGEST_MARGIN = 300  # seconds before its wall time at which a driver makes way for the next

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
-from bigcluster.errors import InputError
+from bigcluster.errors import InputError, Outage
 from bigcluster.runtime.budget import WORKER_SHARE
-from bigcluster.sources import Outage
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -1,6 +1,7 @@
 """Plan a fit, run its method, and make the model."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from bigcluster.errors import DataWarning
 from bigcluster.model import Model
 from bigcluster.options import Options
 from bigcluster.runtime import Dataset, LabelSink
-from bigcluster.runtime.budget import memory_budget
+from bigcluster.runtime.dataset import job_budget
 from bigcluster.sources import Source
 
 METHODS: dict[str, Any] = {"kmeans": kmeans, "leader": leader}
@@ -30,8 +31,9 @@ def plan_batch(
     source: Source, weights: Source | None, options: Options, memory_limit: str | int | None
 ) -> Dataset:
     """As `plan_fit`, for rows that need not be enough on their own."""
-    limit = memory_budget(memory_limit)
-    return Dataset(source, weights, METHODS[options.method].demand(source, options, limit), limit)
+    demand = partial(METHODS[options.method].demand, source, options)
+    limit = job_budget(source, demand, memory_limit)
+    return Dataset(source, weights, demand(limit), limit)
 
 
 def fit(

@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from bigcluster.errors import InputError
+from bigcluster.errors import InputError, Outage
 from bigcluster.results import status as statuses
 from bigcluster.results.status import ENDED_HERE, State, Status, latest_status, own_status, status_key
-from bigcluster.sources.folders import Folder, Outage
+from bigcluster.sources.folders import Folder
 
 BEATS_PER_LEASE = 10
 

@@ -8,10 +8,11 @@ import zarr
 from numcodecs import Blosc
 from zarr.codecs import BloscCodec
 
+from bigcluster.errors import Outage
 from bigcluster.results.publishing import NEW
 from bigcluster.results.record import RECORD_FILE
 from bigcluster.results.staging import write_errors
-from bigcluster.sources.folders import Folder, Outage
+from bigcluster.sources.folders import Folder
 
 LABEL_TYPE = np.dtype("<i4")
 _CHUNKS = f"{NEW}/labels/c"

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterable
 
-from bigcluster.errors import InputError
+from bigcluster.errors import InputError, Outage
 from bigcluster.results.record import RECORD_FILE, read_record
-from bigcluster.sources.folders import Folder, LocalFolder, Outage, PathLike, open_folder
+from bigcluster.sources.folders import Folder, LocalFolder, PathLike, open_folder
 from bigcluster.sources.urls import shown
 
 NEW, OLD = "new", "old"

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import zarr
 
-from bigcluster.errors import InputError
+from bigcluster.errors import InputError, Outage
 from bigcluster.model import Model
 from bigcluster.results.record import MODEL_ARRAYS, RECORD_FILE, read_record
-from bigcluster.sources.folders import Folder, LocalFolder, Outage, PathLike, Stamp, open_folder
+from bigcluster.sources.folders import Folder, LocalFolder, PathLike, Stamp, open_folder
 from bigcluster.sources.urls import shown
 from bigcluster.sources.zarr_store import store_of
 from bigcluster.sources.zarr_survey import file_grid, survey

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bigcluster.errors import InputError
+from bigcluster.errors import InputError, Outage
 from bigcluster.model import Model
-from bigcluster.sources.folders import Folder, Outage, PathLike
+from bigcluster.sources.folders import Folder, PathLike
 from bigcluster.sources.urls import shown
 
 FORMAT = 1

@@ -9,12 +9,12 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from bigcluster.errors import InputError
+from bigcluster.errors import InputError, Outage
 from bigcluster.results.claim import Claim
 from bigcluster.results.publishing import NEW, check_apart, check_place, publish, settle
 from bigcluster.results.record import RECORD_FILE
 from bigcluster.results.status import State, status_key, work_folder
-from bigcluster.sources.folders import Folder, LocalFolder, Outage, PathLike, open_folder
+from bigcluster.sources.folders import Folder, LocalFolder, PathLike, open_folder
 from bigcluster.sources.urls import shown
 
 _RUN = re.compile(r"run-(\d+)-[0-9a-f]+")

@@ -18,7 +18,7 @@ import numpy as np
 from dask.core import literal
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
-from bigcluster.errors import InputError
+from bigcluster.errors import InputError, Outage
 from bigcluster.runtime import shares, worker
 from bigcluster.runtime.blocks import Job, LabelArray
 from bigcluster.runtime.crew import ANSWER_SECONDS, Crew, begin, own_version
@@ -84,7 +84,7 @@ class ClusterRows:
                     self._attempt(job, first, accept)
                 except KilledWorker as error:  # When many workers expire at once, dask blames their tasks.
                     if (failures := failures + 1) == MOST_ATTEMPTS:
-                        raise InputError(
+                        raise Outage(
                             f"workers keep dying in this job, last {error.last_worker.address}: "
                             "see their logs, and check their memory and time limits"
                         ) from error

@@ -14,7 +14,7 @@ import dask.base
 import dask.config
 from dask.utils import parse_timedelta
 
-from bigcluster.errors import InputError
+from bigcluster.errors import Outage
 from bigcluster.runtime.graph import current_worker
 from bigcluster.runtime.progress import phase
 
@@ -44,11 +44,13 @@ def begin(client: Any, method: Callable[..., Any], *args: Any, **kwargs: Any) ->
 def check_version(who: str, found: str | None, wanted: str) -> None:
     if found != wanted:
         has = "lacks bigcluster" if found is None else f"runs bigcluster {found}"
-        raise InputError(f"{who} {has}, but this is {wanted}: install the same version on the whole cluster")
+        raise Outage(f"{who} {has}, but this is {wanted}: install the same version on the whole cluster")
 
 
 class Crew:
     def __init__(self, client: Any) -> None:
+        if client.scheduler is None:
+            raise Outage("the dask client is closed: make a new one, or stop using it as dask's scheduler")
         self.client = client
         self.address = client.scheduler.address
         self.threads: dict[str, int] = {}  # of each worker that was there at the last call
@@ -82,7 +84,7 @@ class Crew:
             try:
                 while not (present := self._ask(self.client.nthreads)):
                     if (waited := time.monotonic() - began) > seconds:
-                        raise InputError(
+                        raise Outage(
                             f"no worker joined {self.address} within {seconds:g} s: start one, "
                             "or wait longer with DASK_BIGCLUSTER__WORKER_WAIT=2h"
                         )
@@ -99,8 +101,8 @@ class Crew:
         except OSError as error:  # a timeout too
             raise self.gone() from error
 
-    def gone(self) -> InputError:
-        return InputError(f"the cluster at {self.address} has gone, or does not answer")
+    def gone(self) -> Outage:
+        return Outage(f"the cluster at {self.address} has gone, or does not answer")
 
 
 def _probes() -> tuple[Callable[..., Any], Callable[..., Any]]:

@@ -24,6 +24,15 @@ T = TypeVar("T")
 GATHER_BYTES = 2**21
 
 
+def job_budget(source: Source, demand: Callable[[int], Demand], limit: str | int | None) -> int:
+    """A few rows in memory are never sent to workers, so their default budget need not wait for one."""
+    if limit is None and source.in_memory:
+        cost = row_cost(demand(default_budget()).work_per_row, source.n_features)
+        if source.n_rows * cost <= INLINE_WORK:
+            return default_budget()
+    return memory_budget(limit)
+
+
 class Dataset:
     """Rows in blocks. A pass calls `chunk` on every block and merges the results in a fixed tree.
 
@@ -35,11 +44,7 @@ class Dataset:
     ) -> None:
         self.source, self.weights = source, weights
         self.n_rows, self.n_features, self.dtype = source.n_rows, source.n_features, source.dtype
-        # A few rows in memory are never sent to workers, so their budget need not wait for one.
-        few = (
-            source.in_memory and source.n_rows * row_cost(demand.work_per_row, self.n_features) <= INLINE_WORK
-        )
-        self.memory_limit = default_budget() if few and memory_limit is None else memory_budget(memory_limit)
+        self.memory_limit = job_budget(source, lambda _: demand, memory_limit)
         plan = make_plan(source.layout, weights.layout if weights else None, demand, self.memory_limit)
         self.block_rows = plan.block_rows  # of every block but the last
         self.n_blocks = plan.n_blocks

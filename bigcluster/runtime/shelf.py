@@ -4,7 +4,7 @@ import threading
 from typing import Any
 from weakref import WeakValueDictionary
 
-from bigcluster.errors import InputError
+from bigcluster.errors import Outage
 from bigcluster.runtime.graph import worker_name
 from bigcluster.sources import Source
 
@@ -67,6 +67,6 @@ def _check_same(source: Source) -> None:
     source.check_visible(worker_name())
     few = source.chunk_rows == 1 or source.n_rows // source.chunk_rows <= MOST_CHUNKS_COMPARED
     if few and source.current_fingerprint() != source.fingerprint:
-        raise InputError(
+        raise Outage(
             f"{worker_name()} finds other data in {source.name}: it has changed, or is not on shared storage"
         )

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from dask.sizeof import sizeof
 
-from bigcluster.errors import InputError
+from bigcluster.errors import Outage
 from bigcluster.runtime.blocks import Job, Span
 from bigcluster.runtime.budget import WORKER_SHARE, format_size
 from bigcluster.runtime.crew import check_version, own_version
@@ -66,7 +66,7 @@ class _Pass:
         own = worker.memory_manager.memory_limit
         room = plan.worker_room(min(work.memory_limit, int(WORKER_SHARE * own) if own else work.memory_limit))
         if room < plan.reading_task_bytes:
-            raise InputError(
+            raise Outage(
                 f"worker {worker.address} has a memory limit of {format_size(own)}, "
                 f"but this job needs workers with {format_size(plan.least_worker_limit / WORKER_SHARE)}"
             )

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigcluster.errors import InputError
-from bigcluster.sources.folders import Folder, Outage
+from bigcluster.errors import InputError, Outage
+from bigcluster.sources.folders import Folder
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 

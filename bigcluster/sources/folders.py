@@ -16,10 +16,6 @@ from bigcluster.sources.urls import is_url
 PathLike = str | os.PathLike[str]
 
 
-class Outage(InputError):
-    """Storage or a cluster failed. The job itself is sound, so its checkpoint is worth keeping."""
-
-
 class Stamp(NamedTuple):
     size: int
     version: object  # changes when the file is rewritten

@@ -13,9 +13,9 @@ import numpy as np
 import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
-from bigcluster.errors import DataWarning, InputError
+from bigcluster.errors import DataWarning, InputError, Outage
 from bigcluster.sources.base import Source, reading
-from bigcluster.sources.folders import Folder, LocalFolder, Outage
+from bigcluster.sources.folders import Folder, LocalFolder
 from bigcluster.sources.read_ahead import Part, ReadAhead
 from bigcluster.sources.zarr_chunks import ChunkFiles, chunk_files
 from bigcluster.sources.zarr_packing import unpacked

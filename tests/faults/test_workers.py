@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 from distributed import Client
 
-from bigcluster import engine
-from bigcluster.errors import InputError
+from bigcluster import KMeans, engine
+from bigcluster.errors import InputError, Outage
 from bigcluster.options import KMeansOptions
 from bigcluster.results import load_labels, new_result
 from bigcluster.runtime import Dataset, Demand, show_progress
+from bigcluster.runtime.crew import Crew
 from bigcluster.sources import open_source
 
 OPTIONS = KMeansOptions(n_clusters=100, max_passes=3)
@@ -180,7 +181,7 @@ def test_a_worker_of_another_version(cluster, store, tmp_path, late):
     if not late:
         join()
     message = f"^worker tcp.* runs bigcluster 0.0.1, but this is {version('bigcluster')}: [^\n]*$"
-    with pytest.raises(InputError, match=message), show_progress(Saboteur(join)):
+    with pytest.raises(Outage, match=message), show_progress(Saboteur(join)):
         count_rows(Dataset(open_source(store), None, HEAVY))
     cluster.resize(1)
 
@@ -189,9 +190,9 @@ def test_workers_that_leave_or_never_come(cluster, store):
     cluster.resize(1)
     message = r"^no worker joined tcp://127.* within 0.3 s"
     with dask.config.set({"bigcluster.worker-wait": "300ms"}):
-        with pytest.raises(InputError, match=message), show_progress(Saboteur(lambda _: cluster.resize(0))):
+        with pytest.raises(Outage, match=message), show_progress(Saboteur(lambda _: cluster.resize(0))):
             count_rows(Dataset(open_source(store), None, HEAVY))
-        with pytest.raises(InputError, match=message):
+        with pytest.raises(Outage, match=message):
             Dataset(open_source(store), None, HEAVY)
 
 
@@ -219,6 +220,20 @@ def test_tasks_that_dask_blames_for_deaths_are_tried_again_but_not_for_ever(clus
         cluster.kill(*cluster.workers.keys() - cluster.addresses().keys())
 
 
+def test_a_tiny_fit_needs_no_worker(cluster):
+    cluster.resize(0)
+    with dask.config.set({"bigcluster.worker-wait": "1ms"}):
+        fitted = KMeans(2).fit(np.array([[0.0], [1.0], [10.0], [11.0]]))
+        assert fitted.cluster_centers_[fitted.predict(np.array([[9.0]]))] == 10.5
+
+
+def test_a_closed_client(processes):
+    client = Client(scheduler_file=processes.file, set_as_default=False)
+    client.close()
+    with pytest.raises(Outage, match="client is closed"):
+        Crew(client)
+
+
 def test_a_scheduler_that_dies(own_cluster, store):
     def kill(block):
         os.kill(scheduler, signal.SIGKILL)
@@ -230,6 +245,6 @@ def test_a_scheduler_that_dies(own_cluster, store):
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
         Client(scheduler_file=own_cluster.file),
-        pytest.raises(InputError, match=r"^the cluster at tcp://127.* has gone"),
+        pytest.raises(Outage, match=r"^the cluster at tcp://127.* has gone"),
     ):
         Dataset(open_source(store), None, HEAVY).reduce("Kill", kill, add)

@@ -12,9 +12,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import bigcluster
-from bigcluster.errors import InputError
+from bigcluster.errors import InputError, Outage
 from bigcluster.results import Draft, load_labels, read_status
-from bigcluster.sources import Outage, open_source, requests
+from bigcluster.sources import open_source, requests
 
 FIT = "-k 40 --max-iter 4 --memory 1GB"
 

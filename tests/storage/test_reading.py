@@ -12,8 +12,8 @@ import pytest
 import zarr
 from zarr.codecs import GzipCodec
 
-from bigcluster.errors import DataWarning, InputError
-from bigcluster.sources import Outage, open_source, read_ahead, requests, shown
+from bigcluster.errors import DataWarning, InputError, Outage
+from bigcluster.sources import open_source, read_ahead, requests, shown
 
 VALUES = np.random.default_rng(0).integers(1, 1000, (500, 7)).astype(np.float32)
 

@@ -9,11 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bigcluster.errors import InputError
+from bigcluster.errors import InputError, Outage
 from bigcluster.model import Model
 from bigcluster.results import load_labels, load_model, new_result, queueing, read_status, save_model, status
 from bigcluster.results.staging import Stage
-from bigcluster.sources import Outage
 from bigcluster.sources.folders import open_folder
 from bigcluster.sources.remote import RemoteFolder
 
