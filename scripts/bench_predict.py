@@ -10,7 +10,7 @@ import numpy as np
 from bench_fit import Table
 from bench_peers import median_seconds
 
-COLUMNS, CLUSTERS = (2, 8, 16, 32, 128, 768, 1536), (8, 64, 256, 4096)
+COLUMNS, CLUSTERS = (2, 4, 8, 16, 32, 128, 768, 1536), (8, 64, 256, 1024, 4096)
 
 
 def _fitted(kind: Any, d: int, k: int) -> tuple[Any, np.ndarray]:

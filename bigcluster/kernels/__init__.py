@@ -8,5 +8,5 @@ from importlib import import_module
 from bigcluster.kernels import cache
 
 cache.fill()
-for _module in ("divide", "lloyd", "neighbors", "search", "seeding", "survey", "ward"):
+for _module in ("divide", "lloyd", "neighbors", "search", "seeding", "survey", "tree_search", "ward"):
     import_module(f"{__name__}.{_module}")

@@ -27,7 +27,7 @@ class Codebook(NamedTuple):
     shortest: float
     """The least norm of a centre."""
     terms: np.ndarray
-    """Per centre: SQUARED_NORM; REACH, at least its norm; and STEP, the value of one unit in `words`."""
+    """Per centre: SQUARED_NORM; and alike within a group, REACH, at least its norm, and STEP, a byte's unit."""
     floats: np.ndarray
     """-2 c."""
     words: np.ndarray
@@ -64,29 +64,34 @@ def _mean_within(centers: np.ndarray, gaps: np.ndarray, limit: float) -> np.ndar
 
 
 @inlined
-def _round_to_bytes(floats: np.ndarray, j: int, codes: np.ndarray) -> tuple[float, int, float]:
-    """Fill `codes[j]`; return the value of one unit, the codes' sum and the norm of what was lost."""
-    largest = np.float32(TINY)
-    for f in range(floats.shape[1]):
-        largest = max(largest, abs(floats[j, f]))
-    step, total, lost = largest / np.float32(127), 0, 0.0
-    for f in range(floats.shape[1]):
-        code = np.rint(floats[j, f] / step)
-        codes[j, f] = code
-        total += codes[j, f]
-        lost += (floats[j, f] - np.float64(code) * step) ** 2
-    return float(step), total, math.sqrt(lost)
+def _greatest_in_groups(terms: np.ndarray, column: int) -> None:
+    for j in range(0, len(terms), GROUP):
+        greatest = max(terms[j, column], terms[j + 1, column], terms[j + 2, column], terms[j + 3, column])
+        for i in range(GROUP):
+            terms[j + i, column] = greatest
 
 
 @helper
 def _quantise(floats: np.ndarray, k: int, terms: np.ndarray, bias: np.ndarray, codes: np.ndarray) -> float:
+    """Round the centres to `codes`, and return the codebook's coarseness."""
+    for j in range(k):
+        largest = np.float32(TINY)
+        for f in range(floats.shape[1]):
+            largest = max(largest, abs(floats[j, f]))
+        terms[j, STEP] = largest / np.float32(127)
+    _greatest_in_groups(terms, STEP)
     losses, coarseness = np.empty(k), TINY
     for j in range(k):
-        terms[j, STEP], total, lost = _round_to_bytes(floats, j, codes)
-        bias[j], losses[j] = -128 * total, lost / 2
+        step, total, lost = terms[j, STEP], 0, 0.0
+        for f in range(floats.shape[1]):
+            codes[j, f] = code = np.rint(floats[j, f] / step)
+            total += codes[j, f]
+            lost += (floats[j, f] - np.float64(code) * step) ** 2
+        bias[j], losses[j] = -128 * total, math.sqrt(lost) / 2
         coarseness += losses[j] / terms[j, REACH] / k
     for j in range(k):
         terms[j, REACH] = max(terms[j, REACH], losses[j] / coarseness)
+    _greatest_in_groups(terms, REACH)
     return coarseness
 
 
@@ -117,9 +122,10 @@ def make_codebook(centers: np.ndarray, n_rows: int) -> Codebook:
         terms[j, REACH] = math.sqrt(gaps[j]) * scale + TINY
         for f in range(d):
             floats[j, f] = (np.float64(centers[j, f]) - origin[0, f]) * (-2 * scale)
+    _greatest_in_groups(terms, REACH)
 
     # Bytes pay once the products outweigh rounding rows and centres. Past 2^16 columns their sums overflow.
-    use_bytes = HAS_BYTE_PRODUCTS and 16 <= d <= 2**16 and k >= 32 and k * d >= 4096 and n_rows >= 256
+    use_bytes = HAS_BYTE_PRODUCTS and 8 <= d <= 2**16 and k >= 32 and k * (d - 6) >= 4096 and n_rows >= 256
     codes = np.zeros((padded, round_up(d, 4) if use_bytes else 0), np.int8)
     bias = np.zeros(padded, np.int32)
     coarseness = _quantise(floats, k, terms, bias, codes) if use_bytes else 0.0

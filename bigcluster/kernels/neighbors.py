@@ -11,7 +11,7 @@ from bigcluster.kernels.cpu import GROUP, TILE
 from bigcluster.kernels.jit import inlined, kernel, reads
 from bigcluster.kernels.rows import WIDE, aligned, is_finite, rough_distance, squared_distance
 from bigcluster.kernels.simd import full, lanes_at_most, load, maximum, minimum, store, where_at_most
-from bigcluster.kernels.tile import fill, locate, lower_from_floats, make_tile
+from bigcluster.kernels.tile import fill, locate, make_tile, scores_from_floats
 
 CACHED_ROWS = 8
 
@@ -40,16 +40,15 @@ def nearby(rows: np.ndarray, book: Codebook, count: int) -> np.ndarray:
     for first in range(0, len(rows), TILE):
         locate(tile, rows, everything, first)
         norms, _ = fill(tile, rows, book)
-        no_slack = full(norms, 0)
         for at in range(0, len(scores), TILE):
             store(scores, at, full(norms, np.inf))
-            store(labels, at, no_slack)
+            store(labels, at, full(norms, 0))
         # Begin at the rows' own place: where they are the centres, neighbours tend to be listed close by.
         for step in range(0, len(book.terms), GROUP):
             j = (first + step) % len(book.terms)
-            lower = lower_from_floats(tile, book, j, no_slack)
+            group = scores_from_floats(tile, book, j)
             for i in range(GROUP):
-                _insert(lower[i], j + i, scores, labels)
+                _insert(group[i], j + i, scores, labels)
         for lane in range(min(TILE, len(rows) - first)):
             for rank in range(count):
                 found[first + lane, rank] = min(labels[rank * TILE + lane], len(book.centers) - 1)

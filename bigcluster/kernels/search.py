@@ -40,11 +40,11 @@ from bigcluster.kernels.tile import (
     fill,
     float_slack,
     locate,
-    lower_from_bytes,
-    lower_from_floats,
-    lower_from_products,
     make_tile,
     quantise,
+    scores_from_bytes,
+    scores_from_floats,
+    scores_from_products,
 )
 
 COUNT, WEIGHT, ERROR, FARTHEST = range(4)
@@ -61,15 +61,21 @@ class Shortlist(NamedTuple):
     """The groups of centres that may hold the nearest for some row of a tile."""
 
     groups: np.ndarray
-    lower: np.ndarray
+    scores: np.ndarray
     labels: np.ndarray
     distances: np.ndarray
 
 
 @helper
 def _make_shortlist(book: Codebook) -> Shortlist:
-    groups, lower = np.empty(len(book.terms) // GROUP, np.int64), aligned(len(book.terms) * TILE, np.float32)
-    return Shortlist(groups, lower, np.empty(TILE, np.int32), np.empty(TILE))
+    groups, scores = np.empty(len(book.terms) // GROUP, np.int64), aligned(len(book.terms) * TILE, np.float32)
+    return Shortlist(groups, scores, np.empty(TILE, np.int32), np.empty(TILE))
+
+
+@inlined
+def _widened(score: Any, slack: Any, book: Codebook, j: int) -> Any:
+    """Raised by the most that a score in centre `j`'s group can be off."""
+    return multiply_add(slack, book.terms[np.uint64(j), REACH], score)
 
 
 @inlined
@@ -79,32 +85,31 @@ def _scan(tile: Tile, book: Codebook, slack: Any, steps: Any, use_bytes: bool, s
     for group in range(len(book.terms) // GROUP):
         j = group * GROUP
         if use_bytes:
-            lower = lower_from_bytes(tile, book, j, slack, steps)
+            scores = scores_from_bytes(tile, book, j, steps)
         elif book.along:
-            lower = lower_from_products(shortlist.lower, book, j, slack)
+            scores = scores_from_products(shortlist.scores, book, j)
         else:
-            lower = lower_from_floats(tile, book, j, slack)
+            scores = scores_from_floats(tile, book, j)
         # Always written, and kept only if it matters: a branch here would often be mispredicted.
         shortlist.groups[np.uint64(length)] = j
         for i in range(GROUP):
-            store(shortlist.lower, (length * GROUP + i) * TILE, lower[i])
-            upper = minimum(
-                multiply_add(slack, np.float32(2) * book.terms[np.uint64(j + i), REACH], lower[i]), upper
-            )
-        least = minimum(minimum(lower[0], lower[1]), minimum(lower[2], lower[3]))
-        length += lanes_at_most(least, upper) != 0
+            store(shortlist.scores, (length * GROUP + i) * TILE, scores[i])
+        least = minimum(minimum(scores[0], scores[1]), minimum(scores[2], scores[3]))
+        upper = minimum(_widened(least, slack, book, j), upper)
+        length += lanes_at_most(least, _widened(upper, slack, book, j)) != 0
     return length, upper
 
 
 @inlined
-def _count_candidates(shortlist: Shortlist, length: int, upper: Any) -> Any:
+def _count_candidates(book: Codebook, shortlist: Shortlist, length: int, upper: Any, slack: Any) -> Any:
     """Count the centres that each row cannot rule out, and label the row with one of them."""
     counts = labels = zeros(np.float32, TILE)
     for entry in range(length):
+        limit = _widened(upper, slack, book, shortlist.groups[entry])
         for i in range(GROUP):
-            lower = load(upper, shortlist.lower, (entry * GROUP + i) * TILE)
-            counts = where_at_most(lower, upper, counts + 1, counts)
-            labels = where_at_most(lower, upper, shortlist.groups[entry] + i, labels)
+            score = load(upper, shortlist.scores, (entry * GROUP + i) * TILE)
+            counts = where_at_most(score, limit, counts + 1, counts)
+            labels = where_at_most(score, limit, shortlist.groups[entry] + i, labels)
     store(shortlist.labels, 0, labels)
     return counts
 
@@ -123,14 +128,16 @@ def _offer(rows: np.ndarray, row: int, book: Codebook, j: int, shortlist: Shortl
 @inlined
 def _settle(
     rows: np.ndarray, members: np.ndarray, first: int, book: Codebook, shortlist: Shortlist,
-    length: int, upper: Any, undecided: int, unscored: int,
+    length: int, upper: Any, slack: Any, undecided: int, unscored: int,
 ) -> None:  # fmt: skip
     """Label the rows in the lanes `undecided` from their candidates, and those in `unscored` from all."""
     store(shortlist.distances, 0, full(upper, np.inf))
     for entry in range(length * GROUP):
-        lanes = undecided & lanes_at_most(load(upper, shortlist.lower, entry * TILE), upper)
+        j = shortlist.groups[entry // GROUP] + entry % GROUP
+        score = load(upper, shortlist.scores, entry * TILE)
+        lanes = undecided & lanes_at_most(score, _widened(upper, slack, book, j))
         while lanes:
-            lane, j = first_lane(lanes), shortlist.groups[entry // GROUP] + entry % GROUP
+            lane = first_lane(lanes)
             _offer(rows, member(members, first + lane), book, j, shortlist, lane)
             lanes &= lanes - 1
     while unscored:
@@ -153,7 +160,7 @@ def _label_tile(
     """Fill `shortlist.labels`. Return whether bytes served."""
     locate(tile, rows, members, first)
     if book.along:
-        norms = largest = multiply(tile, rows, book, shortlist.lower)
+        norms = largest = multiply(tile, rows, book, shortlist.scores)
     else:
         norms, largest = fill(tile, rows, book)
     while True:
@@ -161,7 +168,7 @@ def _label_tile(
             quantise(tile, norms, largest, book) if use_bytes else (norms, float_slack(norms, book))
         )
         length, upper = _scan(tile, book, slack, steps, use_bytes, shortlist)
-        counts = _count_candidates(shortlist, length, upper)
+        counts = _count_candidates(book, shortlist, length, upper, slack)
         if not use_bytes or (lane_sum(counts) - TILE) * ROW_BY_ROW < TILE * len(book.centers):
             break
         use_bytes = False
@@ -169,7 +176,7 @@ def _label_tile(
     scored = lanes_at_most(norms, LARGEST_NORM)
     undecided, unscored = present & scored & ~lanes_at_most(counts, 1), present & ~scored
     if undecided | unscored:
-        _settle(rows, members, first, book, shortlist, length, upper, undecided, unscored)
+        _settle(rows, members, first, book, shortlist, length, upper, slack, undecided, unscored)
     return use_bytes
 
 

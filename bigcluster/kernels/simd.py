@@ -274,16 +274,19 @@ def multiply_add(_: Any, a: Any, b: Any, total: Any) -> Any:
     return _lanewise(_add_byte_products if a.element == types.int32 else _math("fmuladd"), a, b, total)
 
 
-@intrinsic
-def lane_sum(_: Any, x: Any) -> Any:
+def _fold(combine: Callable[..., Any], x: Vector) -> tuple[Any, Any]:
     def build(builder: Any, x: Any) -> Any:
         while (half := x.type.count // 2) > 0:
-            x = builder.fadd(
-                _shuffle(builder, x, x, range(half)), _shuffle(builder, x, x, range(half, 2 * half))
-            )
+            low, high = (_shuffle(builder, x, x, range(first, first + half)) for first in (0, half))
+            x = combine(builder, low, high)
         return builder.extract_element(x, _INT(0))
 
     return _lanewise(build, x, result=x.element)
+
+
+@intrinsic
+def lane_sum(_: Any, x: Any) -> Any:
+    return _fold(ir.IRBuilder.fadd, x)
 
 
 @intrinsic
@@ -305,9 +308,18 @@ def part_sums(_: Any, x: Any) -> Any:
 # Comparison. Every test is false for NaN.
 
 
+def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
 @intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), a, b)
+    return _lanewise(_lesser, a, b)
+
+
+@intrinsic
+def lane_min(_: Any, x: Any) -> Any:
+    return _fold(_lesser, x)
 
 
 @intrinsic

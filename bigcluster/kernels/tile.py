@@ -1,14 +1,14 @@
 """Score a tile of rows against a group of centres, entirely in vector registers.
 
 A vector holds one value for each row of the tile. A score is `|c|^2 - 2 x.c`, in float32 or from
-bytes, and is known to within `slack * REACH`: the row's share of the error times the centre's.
+bytes, and is known to within `slack * REACH`: the row's share of the error times the group's.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigcluster.kernels.codebook import REACH, SQUARED_NORM, STEP, TINY, Codebook
+from bigcluster.kernels.codebook import SQUARED_NORM, STEP, TINY, Codebook
 from bigcluster.kernels.cpu import LANES, TILE
 from bigcluster.kernels.jit import helper, inlined
 from bigcluster.kernels.rows import aligned, member, round_up
@@ -109,49 +109,40 @@ def _add_products(columns: np.ndarray, centers: np.ndarray, j: int, totals: Any)
 
 
 @inlined
-def _start(book: Codebook, j: int, slack: Any) -> Any:
-    return multiply_add(slack, -book.terms[np.uint64(j), REACH], book.terms[np.uint64(j), SQUARED_NORM])
+def _squared_norms(like: Any, book: Codebook, j: int) -> Any:
+    norms = book.terms[j:, SQUARED_NORM]
+    return full(like, norms[0]), full(like, norms[1]), full(like, norms[2]), full(like, norms[3])
 
 
 @inlined
-def lower_from_floats(tile: Tile, book: Codebook, j: int, slack: Any) -> Any:
-    """Lower bounds on the scores of the four centres from `j` on."""
-    starts = (
-        _start(book, j, slack),
-        _start(book, j + 1, slack),
-        _start(book, j + 2, slack),
-        _start(book, j + 3, slack),
-    )
-    return _add_products(tile.floats, book.floats, j, starts)
+def scores_from_floats(tile: Tile, book: Codebook, j: int) -> Any:
+    """Of the four centres from `j` on."""
+    return _add_products(tile.floats, book.floats, j, _squared_norms(zeros(np.float32, TILE), book, j))
 
 
 @inlined
-def lower_from_products(products: np.ndarray, book: Codebook, j: int, slack: Any) -> Any:
-    """As `lower_from_floats`, from products that are there already."""
+def scores_from_products(products: np.ndarray, book: Codebook, j: int) -> Any:
+    """The same, from products that are there already."""
+    n0, n1, n2, n3 = _squared_norms(zeros(np.float32, TILE), book, j)
     return (
-        load(slack, products, j * TILE) + _start(book, j, slack),
-        load(slack, products, (j + 1) * TILE) + _start(book, j + 1, slack),
-        load(slack, products, (j + 2) * TILE) + _start(book, j + 2, slack),
-        load(slack, products, (j + 3) * TILE) + _start(book, j + 3, slack),
+        n0 + load(n0, products, j * TILE),
+        n1 + load(n1, products, (j + 1) * TILE),
+        n2 + load(n2, products, (j + 2) * TILE),
+        n3 + load(n3, products, (j + 3) * TILE),
     )
 
 
 @inlined
-def _finish(products: Any, book: Codebook, j: int, slack: Any, steps: Any) -> Any:
-    return multiply_add(
-        convert(steps, products) * steps, book.terms[np.uint64(j), STEP], _start(book, j, slack)
-    )
-
-
-@inlined
-def lower_from_bytes(tile: Tile, book: Codebook, j: int, slack: Any, steps: Any) -> Any:
-    """As `lower_from_floats`, with a quarter of the instructions and a wider slack."""
+def scores_from_bytes(tile: Tile, book: Codebook, j: int, steps: Any) -> Any:
+    """The same with a quarter of the instructions, and a wider slack."""
     like, bias = zeros(np.int32, TILE), book.bias[j:]
     starts = full(like, bias[0]), full(like, bias[1]), full(like, bias[2]), full(like, bias[3])
     p0, p1, p2, p3 = _add_products(tile.words, book.words, j, starts)
+    n0, n1, n2, n3 = _squared_norms(steps, book, j)
+    unit = steps * book.terms[np.uint64(j), STEP]
     return (
-        _finish(p0, book, j, slack, steps),
-        _finish(p1, book, j + 1, slack, steps),
-        _finish(p2, book, j + 2, slack, steps),
-        _finish(p3, book, j + 3, slack, steps),
+        multiply_add(convert(unit, p0), unit, n0),
+        multiply_add(convert(unit, p1), unit, n1),
+        multiply_add(convert(unit, p2), unit, n2),
+        multiply_add(convert(unit, p3), unit, n3),
     )

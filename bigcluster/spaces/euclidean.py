@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigcluster.kernels.codebook import make_codebook
+from bigcluster.kernels.codebook import Codebook, make_codebook
 from bigcluster.kernels.lloyd import empty_totals, farthest, recenter
 from bigcluster.kernels.neighbors import all_distances, nearby
 from bigcluster.kernels.search import COUNT, ERROR, FARTHEST, WEIGHT, add_up, assign
-from bigcluster.spaces import tree
+from bigcluster.kernels.tree import make_tree
+from bigcluster.kernels.tree_search import search_tree
 from bigcluster.spaces.screening import OutOfRange, check_range
 
 ALL_ROWS = np.empty(0, np.int64)
@@ -81,6 +82,12 @@ class Totals(NamedTuple):
         return float(scatter / weight / centers.shape[1])
 
 
+def _suits_a_tree(book: Codebook, n_rows: int) -> bool:
+    """Each dimension takes more centres to beat the scan. In extreme units the tree rules nothing out."""
+    k, d = book.centers.shape
+    return d <= 12 and k >= 450 * 1.42**d and n_rows >= 4096 and 2.0**-40 < book.scale < 2.0**40
+
+
 class Centers:
     """Finite centres, ready to be searched by about `n_rows` rows of their own type or a narrower one."""
 
@@ -88,9 +95,7 @@ class Centers:
         self.values, self._n_rows = np.array(values, order="C"), n_rows
         check_range(self.values)
         self._book = make_codebook(self.values, n_rows)
-        self._tree = (
-            tree.Tree(self.values) if tree.is_worthwhile(len(values), values.shape[1], n_rows) else None
-        )
+        self._tree = make_tree(self.values) if _suits_a_tree(self._book, n_rows) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker prepares them anew, for its own CPU.
@@ -98,14 +103,10 @@ class Centers:
 
     def nearest(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
         """Each row's label, and how many rows are not finite and got -1."""
-        rows = rows.astype(self.values.dtype, copy=False)
-        if self._tree is None:
-            return self._scan(rows)
-        labels = self._tree.nearest(rows, lambda unsure: self._scan(unsure)[0])
-        return labels, int(np.count_nonzero(labels < 0))
-
-    def _scan(self, rows: np.ndarray) -> tuple[np.ndarray, int]:
-        labels, no_totals = np.empty(len(rows), np.int32), (_NO_DISTANCES, _NO_TOTALS, _NO_TOTALS)
+        rows, labels = rows.astype(self.values.dtype, copy=False), np.empty(len(rows), np.int32)
+        if self._tree is not None:
+            return labels, search_tree(rows, self.values, self._tree, labels)
+        no_totals = _NO_DISTANCES, _NO_TOTALS, _NO_TOTALS
         return labels, assign(rows, UNWEIGHTED, ALL_ROWS, self._book, labels, *no_totals)
 
     def distances(self, rows: np.ndarray) -> tuple[np.ndarray, int]:

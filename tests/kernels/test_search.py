@@ -6,6 +6,8 @@ from scipy.spatial.distance import cdist
 
 from bigcluster.kernels import cpu
 from bigcluster.kernels.codebook import make_codebook
+from bigcluster.kernels.tree import make_tree
+from bigcluster.kernels.tree_search import search_tree
 from bigcluster.spaces.euclidean import Centers
 
 MANY = 10**6  # A promise of rows, which switches on the byte scores and the tree.
@@ -82,7 +84,19 @@ def test_labels_and_totals_match_float64(kind, dtype):
         np.testing.assert_allclose(totals.sums[:, :d], sums, rtol=1e-9, atol=1e-12 * np.abs(offsets).max())
 
 
-@pytest.mark.parametrize("d", [2, 16, 48, 200])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_tree_gives_the_scans_labels(kind, dtype):
+    rng = np.random.default_rng(KINDS.index(kind))
+    for k, d in (1, 1), (17, 2), (1024, 1), (1030, 3), (5000, 8), (70_000, 2):
+        both = kind(rng, 150 + k, d).astype(dtype)
+        rows, centers, labels = both[:150], both[150:], np.empty(150, np.int32)
+        assert search_tree(rows, centers, make_tree(centers), labels) == 0
+        np.testing.assert_array_equal(labels, Centers(centers, 0).nearest(rows)[0])
+        assert_nearest(labels[:30], rows[:30], centers)
+
+
+@pytest.mark.parametrize("d", [2, 24, 48, 200])
 def test_rows_next_to_a_boundary(d):
     """Margins from far above a byte's rounding to far below float32's."""
     rng = np.random.default_rng(d)
@@ -110,7 +124,7 @@ def test_byte_roundings_that_all_point_the_wrong_way(d):
 
 
 def test_bytes_are_used_where_the_cpu_has_them():
-    book = make_codebook(np.random.default_rng(0).normal(size=(256, 16)), MANY)
+    book = make_codebook(np.random.default_rng(0).normal(size=(256, 32)), MANY)
     assert (book.words.size > 0) == cpu.HAS_BYTE_PRODUCTS
 
 
