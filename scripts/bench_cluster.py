@@ -1,6 +1,6 @@
 """Measure fits on a cluster of real dask processes, and print a Markdown table.
 
-    python scripts/bench_cluster.py FOLDER [threads] [dask-ml] [memory] [wide] [scale] [finish]
+    python scripts/bench_cluster.py FOLDER [threads] [stock] [dask-ml] [memory] [wide] [scale] [checks]
 
 Makes planted.zarr (2 GB) and planted10.zarr (20 GB) in FOLDER if need be. Peaks come from Linux's /proc.
 """
@@ -14,7 +14,8 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,14 @@ from distributed import Client, SchedulerPlugin
 from sklearn.metrics import pairwise_distances_argmin_min
 
 from bigcluster import engine
+from bigcluster.clusters.local import local_cluster
 from bigcluster.lloyd.passes import pass_demand, total_dataset
 from bigcluster.model import Model
 from bigcluster.options import KMeansOptions
 from bigcluster.results import new_result
 from bigcluster.runtime import Dataset, show_progress
+from bigcluster.runtime.cluster import ClusterRows
+from bigcluster.runtime.plan import make_plan
 from bigcluster.sources import Source, open_source
 
 K, REPEATS = 100, 3
@@ -111,13 +115,21 @@ def watched_fit(client: Client, path: Path, **options: Any) -> tuple[float, Mode
     )
 
 
-def against_threads(folder: Path) -> Rows:
+@contextmanager
+def own_cluster(n_workers: int) -> Iterator[Client]:
+    """What `--workers` starts, with a thread to each."""
+    with dask.config.set(num_workers=n_workers), local_cluster(n_workers, memory_limit="4GB") as client:
+        client.wait_for_workers(n_workers, timeout=60)
+        yield client
+
+
+def against_threads(start: Callable[[int], AbstractContextManager], folder: Path) -> Rows:
     path, limits = planted(folder), ("1GB", "4GB")
     with dask.config.set(num_workers=2):
         local = [typical_seconds(path, limit) for limit in limits]
     on_workers = []
     for n_workers in (1, 2):
-        with cluster(n_workers, "6GB"):
+        with start(n_workers):
             on_workers.append([typical_seconds(path, limit) for limit in limits])
     for limit, threads, one, two in zip(limits, local, *on_workers, strict=True):
         yield (
@@ -213,15 +225,36 @@ def scheduler_cost(folder: Path) -> Rows:
             f"{n_tasks:,.0f} tasks, {n_bytes / 1e3:,.0f} kB of graph; "
             f"CPU time: driver {driver:.2f} s, scheduler {scheduler:.2f} s",
         )
-    source = open_source(planted(folder, 10))
-    began = time.perf_counter()
-    source.check_unchanged()
-    each = (time.perf_counter() - began) / (source.n_rows / source.chunk_rows)
-    yield "checking that the input is unchanged", f"{each * 1e6:.1f} µs a chunk"
 
 
-def finishing_cost(folder: Path) -> Rows:
-    n_blocks, model = 20_000, fit(planted(folder))[1]
+def checking_cost(folder: Path) -> Rows:
+    yield from input_checks()
+    yield from label_checks(folder)
+
+
+def input_checks() -> Rows:
+    """With 64 tasks, which is the most that a check gets."""
+    n_files, demand = 2**17, pass_demand(K, 32)
+    with tempfile.TemporaryDirectory() as scratch:
+        zarr.create_array(scratch, shape=(n_files, 32), chunks=(1, 32), dtype="f4", compressors=None)
+        for row in range(n_files):
+            Path(scratch, f"c/{row}").mkdir(parents=True)
+            Path(scratch, f"c/{row}/0").write_bytes(bytes(128))
+        open_source(scratch)
+        began = time.perf_counter()
+        source = open_source(scratch)
+        yield "opening the input", f"{(time.perf_counter() - began) / n_files * 1e6:.1f} µs a file"
+        with cluster(2) as client:
+            rows = ClusterRows(client, source, None, make_plan(source.layout, None, demand, 10**9), 10**9)
+            before, began = client.run_on_scheduler(time.process_time), time.process_time()
+            source.check_unchanged(rows.spread)
+            driver = time.process_time() - began
+            scheduler = client.run_on_scheduler(time.process_time) - before
+    yield "checking it on the workers", f"CPU time: driver {driver:.2f} s, scheduler {scheduler:.2f} s"
+
+
+def label_checks(folder: Path) -> Rows:
+    n_blocks, model = 50_000, fit(planted(folder))[1]
     with tempfile.TemporaryDirectory() as scratch, new_result(Path(scratch) / "result.zarr") as draft:
         labels = draft.label_sink(n_blocks, 1)
         for start in range(n_blocks):
@@ -233,12 +266,13 @@ def finishing_cost(folder: Path) -> Rows:
 
 
 CASES: dict[str, Callable[[Path], Rows]] = {
-    "threads": against_threads,
+    "threads": partial(against_threads, own_cluster),
+    "stock": partial(against_threads, partial(cluster, memory="6GB")),
     "dask-ml": against_dask_ml,
     "memory": small_workers,
     "wide": many_wide_clusters,
     "scale": scheduler_cost,
-    "finish": finishing_cost,
+    "checks": checking_cost,
 }
 
 

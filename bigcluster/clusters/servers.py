@@ -10,6 +10,8 @@ import dask.config
 from distributed import Client, Scheduler, SchedulerPlugin, Security, SpecCluster, Worker
 from distributed.utils import silence_logging_cmgr
 
+from bigcluster.clusters.local import LOOPBACK
+
 DASHBOARD_ADDRESS = "127.0.0.1:8787"
 SECONDS_TO_PROVE = 30
 
@@ -83,10 +85,12 @@ def private_scheduler(
     if dashboard:
         options |= {"dashboard": True, "dashboard_address": DASHBOARD_ADDRESS}
     scheduler = {"cls": Scheduler if dashboard else PrivateScheduler, "options": options}
+    # Results may skip the scheduler on this machine, where a worker that is given up is killed at once.
+    direct = place.get("host") == LOOPBACK
     with (
         silence_logging_cmgr("critical"),  # Failures come as exceptions, and lost workers are routine.
         SpecCluster(scheduler=scheduler, security=security) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        Client(cluster, set_as_default=False, direct_to_workers=direct) as client,
         dask.config.set(
             scheduler=client
         ),  # A default client that closes would leave the work to this machine.

@@ -51,16 +51,16 @@ class StoredLabels:
     def gather(self, earlier_runs: list[Folder]) -> str | None:
         """Take each block that this run replayed from the latest run that wrote it. Says what is missing."""
         n_blocks = -(-self.n_rows // self.block_rows)
-        missing, chunks = {str(number) for number in range(n_blocks)}, self.run / _CHUNKS
+        missing, chunks = set(map(str, range(n_blocks))), self.run / _CHUNKS
         chunks.parent.make()
         chunks.make()
-        for run in (self.run, *earlier_runs):
+        missing.difference_update(chunks.names())  # Names suffice: this run's tasks reported their writes.
+        for run in earlier_runs if missing else ():
             found = {key: stamp.size for key, stamp in (run / _CHUNKS).files() if key in missing}
             if not all(found.values()):  # as a power cut leaves them
                 missing -= {key for key, size in found.items() if size}
                 break
-            if run is not self.run:
-                chunks.adopt(run / _CHUNKS, found)
+            chunks.adopt(run / _CHUNKS, found)
             missing -= found.keys()
         return f"{len(missing):,} of {n_blocks:,} blocks of labels are missing" if missing else None
 

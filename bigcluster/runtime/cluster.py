@@ -90,7 +90,19 @@ class ClusterRows:
                         ) from error
                     self._held = {each: self._hold(each) for each in self._held}
                     self._muster()
-        check_unchanged(*self._sources)
+        check_unchanged(*self._sources, spread=self.spread)
+
+    def spread(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+        """`map` on the workers."""
+        from distributed import KilledWorker
+
+        name = f"bigcluster-check-{uuid4().hex}"
+        pickled = cloudpickle.dumps(function)  # apart, so that the scheduler never loads zarr
+        graph: Graph = {(name, index): (worker.call, pickled, item) for index, item in enumerate(items)}
+        try:
+            return self._fetch(self._compute(graph, {}, list(graph)))
+        except KilledWorker:
+            return [function(item) for item in items]
 
     def _attempt(self, job: Job, first: int, accept: Callable[[range, worker.Outcome], None]) -> None:
         client, token = self.client, uuid4().hex
@@ -177,7 +189,7 @@ class ClusterRows:
             for (blocks, tasks), future in zip(batch.items(), futures, strict=True)
         ]
 
-    def _fetch(self, future: Any) -> worker.Outcome:
+    def _fetch(self, future: Any) -> Any:
         fetching = begin(self.client, self.client.gather, future)
         try:
             while True:

@@ -10,6 +10,7 @@ from bigcluster.runtime.progress import phase
 from bigcluster.runtime.threads import run_tasks, thread_count
 from bigcluster.runtime.tree import MergeTree
 from bigcluster.sources import ArraySource, Source
+from bigcluster.sources.base import Spread
 
 LOAD_BYTES = 8 * 2**20
 
@@ -91,7 +92,7 @@ class LocalRows:
         return ArraySource(values)
 
 
-def check_unchanged(*sources: Source | None) -> None:
+def check_unchanged(*sources: Source | None, spread: Spread = map) -> None:
     for source in sources:
         if source is not None:
-            source.check_unchanged()
+            source.check_unchanged(spread)

@@ -23,6 +23,7 @@ from bigcluster.runtime.shelf import Shelf, shelf_for
 from bigcluster.runtime.threads import in_task
 from bigcluster.runtime.tree import MergeTree, Nodes
 from bigcluster.sources import Source
+from bigcluster.sources.buffers import reusing_buffer
 
 Parcel = tuple[str, str, str, bytes]
 """The driver's version, the data set's token, the pass's token, and its `Work`.
@@ -155,7 +156,7 @@ def run_blocks(parcel: Parcel, first: int, last: int, offset: int, rows: Any, we
             tree.add(span.start // plan.block_rows, apply(span))
 
     start, stop = first * plan.block_rows, min(last * plan.block_rows, plan.n_rows)
-    with current.turn():
+    with current.turn(), reusing_buffer():
         for edge in range(start - start % plan.span_rows, stop, plan.span_rows):
             run_span(max(edge, start), min(edge + plan.span_rows, stop))
     return Outcome(tree.waiting, {first: current_worker().address}, sent)
@@ -169,6 +170,10 @@ def merge(parcel: Parcel, outcomes: list[Outcome]) -> Outcome:
             tree.add_nodes(outcome.nodes)
     places = {first: address for outcome in outcomes for first, address in outcome.places.items()}
     return Outcome(tree.waiting, places, [each for outcome in outcomes for each in outcome.labels])
+
+
+def call(pickled_function: bytes, item: Any) -> Any:
+    return pickle.loads(pickled_function)(item)
 
 
 def check_visible(sources: list[Source], dask_worker: Any) -> None:

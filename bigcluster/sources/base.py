@@ -1,7 +1,7 @@
 """What every kind of input offers."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,9 @@ from bigcluster.errors import InputError, Outage
 from bigcluster.sources.folders import Folder
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+Spread = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
+"""Like `map`, but perhaps on other machines."""
 
 
 @contextmanager
@@ -86,15 +89,15 @@ class Source:
         """The rows as a dask array in chunks of whole rows, if they come from a dask graph; else None."""
         return None
 
-    def current_fingerprint(self) -> str | None:
+    def current_fingerprint(self, spread: Spread = map) -> str | None:
         """A digest that changes when the stored data does, or None where that cannot be told."""
         return None
 
-    def check_unchanged(self) -> None:
+    def check_unchanged(self, spread: Spread = map) -> None:
         for origin in self.origins:
-            origin.check_unchanged()
+            origin.check_unchanged(spread)
         self.check_visible()
-        if self.current_fingerprint() != self.fingerprint:
+        if self.current_fingerprint(spread) != self.fingerprint:
             raise InputError(f"{self.name} has changed since it was opened; run again on the new data")
 
     def check_visible(self, reader: str | None = None) -> None:

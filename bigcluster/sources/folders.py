@@ -119,7 +119,7 @@ class LocalFolder(Folder):
 
     def names(self) -> list[str]:
         with suppress(FileNotFoundError, NotADirectoryError):
-            return [entry.name for entry in self.path.iterdir()]
+            return os.listdir(self.path)  # noqa: PTH208 (pathlib is several times slower)
         return []
 
     def files(self) -> Iterator[tuple[str, Stamp]]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from bigcluster.errors import InputError
-from bigcluster.sources.base import Source
+from bigcluster.sources.base import Source, Spread
 
 PIECE_BYTES = 4 * 2**20
 HUGE_PAGE = 2 * 2**20  # touching one byte can map this much
@@ -35,7 +35,7 @@ class MappedSource(Source):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_opened": None}
 
-    def current_fingerprint(self) -> str:
+    def current_fingerprint(self, spread: Spread = map) -> str:
         status = self.path.stat()
         return f"{status.st_size}-{status.st_mtime_ns}"
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from bigcluster.errors import InputError
-from bigcluster.sources.base import Source, reading
+from bigcluster.sources.base import Source, Spread, reading
 from bigcluster.sources.folders import Stamp
 from bigcluster.sources.read_ahead import Part, ReadAhead
 from bigcluster.sources.remote import RemoteFolder
@@ -48,7 +48,7 @@ class RemoteNpySource(Source):
     def _ahead(self) -> ReadAhead:
         return ReadAhead(self, self._parts, self._fetch, self._height * self._width)
 
-    def current_fingerprint(self) -> str:
+    def current_fingerprint(self, spread: Spread = map) -> str:
         with reading(self.name):
             return str(self._file.stamp(""))
 

@@ -14,13 +14,13 @@ import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from bigcluster.errors import DataWarning, InputError, Outage
-from bigcluster.sources.base import Source, reading
+from bigcluster.sources.base import Source, Spread, reading
 from bigcluster.sources.folders import Folder, LocalFolder
 from bigcluster.sources.read_ahead import Part, ReadAhead
 from bigcluster.sources.zarr_chunks import ChunkFiles, chunk_files
 from bigcluster.sources.zarr_packing import unpacked
 from bigcluster.sources.zarr_store import RemoteStore, store_of
-from bigcluster.sources.zarr_survey import file_grid, survey
+from bigcluster.sources.zarr_survey import file_grid, large_grid, survey
 
 BATCH_BYTES = 4 * 2**20
 
@@ -41,7 +41,8 @@ class ZarrSource(Source):
         chunk_bytes = math.prod(self._chunk_shape) * self.stored_dtype.itemsize
         # A chunk is held encoded and decoded. zarr's own reader makes further copies, on other threads.
         self.buffer_bytes = 2 * chunk_bytes if self._files else 4 * max(chunk_bytes, BATCH_BYTES)
-        self.fingerprint, n_stored = survey(array, folder)
+        self._grid = large_grid(array, folder)
+        self.fingerprint, n_stored = self._survey(array)
         self._is_whole = n_stored == math.prod(file_grid(array))
         self._report_absent(array, n_stored)
 
@@ -54,9 +55,12 @@ class ZarrSource(Source):
         self.check_visible()
         return zarr.open_array(LocalStore(str(self.path), read_only=True), mode="r")
 
-    def current_fingerprint(self) -> str:
+    def current_fingerprint(self, spread: Spread = map) -> str:
         with reading(self.name):
-            return survey(self._array, self._folder)[0]
+            return self._survey(self._array, spread)[0]
+
+    def _survey(self, array: zarr.Array, spread: Spread = map) -> tuple[str, int]:
+        return self._grid.survey(spread) if self._grid else survey(array, self._folder)
 
     def read_into(self, out: np.ndarray, start: int) -> None:
         for part in self._parts(start, start + len(out)):

@@ -13,6 +13,7 @@ import numcodecs
 import numpy as np
 import zarr
 
+from bigcluster.sources.buffers import read_buffer
 from bigcluster.sources.folders import Folder, LocalFolder
 
 COMPRESSORS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
@@ -101,7 +102,7 @@ class ChunkFiles:
         return np.frombuffer(entries, "<u8").reshape(*self.per_shard, 2)
 
     def _decode(self, file: BufferedReader, size: int, out: np.ndarray) -> None:
-        encoded = out if self.compressor is None else np.empty(size, np.uint8)
+        encoded = out if self.compressor is None else read_buffer(size, len(out))
         if len(encoded) != size or file.readinto(encoded.data) != size:
             raise ValueError(f"it has {size:,} bytes, not {len(out):,}")
         if self.compressor is not None:

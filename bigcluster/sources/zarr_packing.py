@@ -7,7 +7,7 @@ import numpy as np
 import zarr
 
 from bigcluster.errors import InputError
-from bigcluster.sources.base import Source
+from bigcluster.sources.base import Source, Spread
 
 
 class UnpackedSource(Source):
@@ -22,8 +22,8 @@ class UnpackedSource(Source):
         self.buffer_bytes = packed.buffer_bytes + 2 * self._step * packed.layout.stored_row_bytes
         self._packed, self._scale, self._offset, self._no_data = packed, scale, offset, no_data
 
-    def current_fingerprint(self) -> str | None:
-        return self._packed.current_fingerprint()
+    def current_fingerprint(self, spread: Spread = map) -> str | None:
+        return self._packed.current_fingerprint(spread)
 
     def check_visible(self, reader: str | None = None) -> None:
         self._packed.check_visible(reader)

@@ -2,18 +2,24 @@
 
 import asyncio
 import hashlib
+import math
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 
 import zarr
 from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
-from bigcluster.sources.folders import Folder
+from bigcluster.sources.base import Spread
+from bigcluster.sources.folders import Folder, LocalFolder
 
 CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
+SHARE_FILES, MOST_SHARES = 2048, 64
 
 
 def survey(array: zarr.Array, folder: Folder | None) -> tuple[str, int]:
@@ -28,10 +34,54 @@ def survey(array: zarr.Array, folder: Folder | None) -> tuple[str, int]:
     total = count = 0
     for key, stamp in stamps:
         if CHUNK_KEY.fullmatch(key):
-            # A sum needs neither an order nor a list of all chunks.
-            total += int.from_bytes(hashlib.blake2b(f"{key} {stamp}".encode(), digest_size=16).digest())
+            total += _digest(f"{key} {stamp}")  # A sum needs neither an order nor a list of all chunks.
             count += 1
     return f"{total:x}", count
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=16).digest())
+
+
+@dataclass(frozen=True)
+class FileGrid:
+    """Many files on a file system. Asking for each by name is quicker than listing, and can be shared out."""
+
+    path: Path
+    key_of: Callable[[tuple[int, ...]], str]
+    shape: list[int]
+    n_shares: int
+
+    def survey(self, spread: Spread) -> tuple[str, int]:
+        rows = range(self.shape[0] + 1)  # One more shows that the array has grown.
+        step = -(-len(rows) // self.n_shares)
+        shares = [rows[first : first + step] for first in rows[::step]]
+        digests, counts = zip(*spread(self._survey_share, shares), strict=True)
+        return f"{sum(digests):x}", sum(counts)
+
+    def _survey_share(self, rows: range) -> tuple[int, int]:
+        stamps: list[str] = []
+        folder = os.open(self.path, os.O_RDONLY)  # Fails where the store is not mounted.
+        try:
+            for key in map(self.key_of, product(rows, *map(range, self.shape[1:]))):
+                try:
+                    status = os.stat(key, dir_fd=folder)
+                except (FileNotFoundError, NotADirectoryError):
+                    continue
+                stamps.append(f"{key} {status.st_size} {status.st_mtime_ns}")
+        finally:
+            os.close(folder)
+        return _digest("\n".join(stamps)), len(stamps)
+
+
+def large_grid(array: zarr.Array, folder: Folder | None) -> FileGrid | None:
+    """None for a store that is better listed: a small one, or one that may be mostly absent."""
+    shape, key_of = file_grid(array), array.metadata.encode_chunk_key
+    n_shares = min(MOST_SHARES, math.prod(shape) // SHARE_FILES)
+    if not isinstance(folder, LocalFolder) or n_shares < 2:
+        return None
+    last = key_of(tuple(size - 1 for size in shape))
+    return FileGrid(folder.path, key_of, shape, n_shares) if folder.stamp(last) else None
 
 
 def file_grid(array: zarr.Array) -> list[int]:

@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 
 from bigcluster.clusters.existing import use_scheduler
 from bigcluster.errors import InputError
@@ -28,7 +28,7 @@ from bigcluster.runtime import (
     shares,
     show_progress,
 )
-from bigcluster.sources import Source, open_source, open_weights
+from bigcluster.sources import Source, open_source, open_weights, zarr_survey
 
 ROWS = np.random.default_rng(0).normal(size=(100_003, 40)).astype("f4")
 WEIGHTS = np.random.default_rng(1).random(len(ROWS))
@@ -142,6 +142,25 @@ def test_a_worker_that_cannot_see_the_store(tmp_path, cluster, wrap):
     (tmp_path / "x.zarr").rename(tmp_path / "elsewhere")
     with Client(cluster), pytest.raises(InputError, match=r"worker tcp://127.* cannot see .*x\.zarr"):
         data.label("Label", labelled, add, LabelArray(100))
+
+
+@pytest.mark.parametrize("change", ["rewrite", "delete", "append"])
+def test_workers_share_the_check_of_a_store_of_many_files(tmp_path, cluster, monkeypatch, change):
+    monkeypatch.setattr(zarr_survey, "SHARE_FILES", 4)
+    stored = zarr.create_array(tmp_path, data=ROWS[:1000], chunks=(100, 20))
+    os.utime(tmp_path / "c/7/1", (0, 0))
+    data = dataset(tmp_path)
+    with Client(cluster) as client, get_task_stream(client) as stream:
+        assert data.reduce("Count", lambda block: len(block.rows), add) == 1000
+        if change == "rewrite":
+            stored[700:800, 20:] = 1
+        elif change == "delete":
+            (tmp_path / "c/7/1").unlink()
+        else:
+            stored.append(ROWS[:1])
+        with pytest.raises(InputError, match="has changed since"):
+            data.reduce("Count", lambda block: len(block.rows), add)
+    assert sum("bigcluster-check" in str(task["key"]) for task in stream.data) > 2
 
 
 @pytest.mark.parametrize("wrap", [str, da.from_zarr])
