@@ -11,7 +11,7 @@ import numpy as np
 
 Fit = Callable[[np.ndarray, int, int], tuple[np.ndarray, np.ndarray]]
 SEEDS = 1, 2, 3
-REPEAT_BELOW = 15
+REPEAT_BELOW = 5
 """Seconds. A slower fit runs once."""
 
 

@@ -66,11 +66,13 @@ def _rescue(
     # A group much larger than the gaps between sampled rows is all but sure to be in the sample.
     n_strays = min(max(4 * data.n_rows // sample.size + len(centers) // 4, 16), MOST_STRAYS)
     least_gain = max(LEAST_RESCUE, BUDGETS[options.effort].error_tol / 4)
-    totals = total(centers, n_strays)
+    totals = total(centers, n_strays, False)
     for _ in range(min(MOST_RESCUES, _passes_left(data, options))):
+        # The strays stay in the sample, or the next rescue would take back the centres of this one.
+        strays = Summary(totals.strays.rows, totals.strays.weights)
         if (better := rescue_strays(centers, totals, sample, least_gain)) is None:
             break
-        centers, totals = better, total(better, n_strays)
+        centers, totals, sample = better, total(better, n_strays, False), sample.join(strays)
     return centers, totals
 
 
@@ -78,9 +80,16 @@ def _unweighted_totals(centers: Centers, block: Block) -> Totals:
     return centers.total(block.rows, None)[2]
 
 
-def _unweighted_variance(data: Dataset, center: np.ndarray) -> float:
-    totals = data.reduce("Measuring", partial(_unweighted_totals, Centers(center, 0)), Totals.merge)
-    return totals.variance(center)
+def _tol_unit(
+    data: Dataset, options: KMeansOptions, centers: np.ndarray, totals: Totals, plain: bool
+) -> float:
+    """What `tol` is a share of. For plain Lloyd that is scikit-learn's: the columns' unweighted variance."""
+    if not plain:  # One far row inflates the variance, and must not end the fit for all the others.
+        return min(totals.variance(centers), len(centers) * totals.errors.sum() / totals.weights.sum() / 10)
+    if data.weights is not None and _passes_left(data, options) > 1:
+        centers = centers[:1]
+        totals = data.reduce("Measuring", partial(_unweighted_totals, Centers(centers, 0)), Totals.merge)
+    return totals.variance(centers)
 
 
 def _rule(data: Dataset, options: KMeansOptions, plain: bool) -> Rule:
@@ -101,12 +110,14 @@ def _passes_left(data: Dataset, options: KMeansOptions) -> int:
 def run(
     data: Dataset, options: KMeansOptions, labels: LabelSink | None, start: np.ndarray | None, _: float
 ) -> Outcome:
-    def total(centers: np.ndarray, n_strays: int) -> Totals:
-        return total_dataset(data, f"Pass {data.passes + 1}", options.nan_policy, labels, centers, n_strays)
+    def total(centers: np.ndarray, n_strays: int, distinct: bool) -> Totals:
+        return total_dataset(
+            data, f"Pass {data.passes + 1}", options.nan_policy, labels, centers, n_strays, distinct
+        )
 
     centers, sample = _precluster(data, options) if start is None else (start.astype(data.dtype), None)
     if sample is None:
-        totals = total(centers, min(N_STRAYS, len(centers)))
+        totals = total(centers, min(N_STRAYS, len(centers)), False)
     else:
         centers, totals = _rescue(data, options, total, centers, sample)
     if not totals.weights.any():
@@ -114,13 +125,11 @@ def run(
     if (usable := int(totals.counts.sum())) < len(centers):
         raise InputError(f"cannot make {len(centers):,} clusters of the {usable:,} rows that are finite")
 
-    variance = totals.variance(centers)
-    if start is not None and data.weights is not None and options.tol and _passes_left(data, options) > 1:
-        variance = _unweighted_variance(data, centers[:1])  # What scikit-learn measures `tol` against.
+    least_shift = options.tol and options.tol * _tol_unit(data, options, centers, totals, start is not None)
     rule = _rule(data, options, plain=start is not None)
     # However good a sample's means are, people expect those of the rows.
     must_step = sample is not None and options.effort != "fast"
-    centers, totals, steps, reason = refine(total, centers, rule, options.tol * variance, totals, must_step)
+    centers, totals, steps, reason = refine(total, centers, rule, least_shift, totals, must_step)
     if reason == "max_iter" and rule.max_iter < options.max_iter:
         reason = "max_passes"
     # scikit-learn counts the iteration that finds nothing to change.

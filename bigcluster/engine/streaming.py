@@ -1,6 +1,8 @@
 """Fit an endless stream batch by batch, in bounded memory."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +20,14 @@ from bigcluster.runtime import Dataset, LabelSink
 from bigcluster.solvers.effort import BUDGETS
 from bigcluster.solvers.kmeans import seed_centers
 from bigcluster.solvers.numbering import renumber
-from bigcluster.spaces.screening import OutOfRange
+from bigcluster.spaces.screening import OutOfRange, are_vanishing
 from bigcluster.summary.cells import Summary
 from bigcluster.summary.divide import divide
 
 DRIFT = 1.02
 """k-means is solved afresh once the mean error has grown by this factor, or the rows have doubled."""
+SHORT_STREAM = 2**16
+"""Leaders are capped as for at least this many rows: a radius that grew early never shrinks."""
 
 
 class Stream(NamedTuple):
@@ -91,7 +95,7 @@ def _leader_batch(
     data: Dataset, options: LeaderOptions, stream: Stream, labels: LabelSink | None
 ) -> tuple[Model, Stream]:
     n_rows = stream.n_rows + data.n_rows
-    leaders = leader.no_leaders(data, options, n_rows)._replace(rows=stream.centers)
+    leaders = leader.no_leaders(data, options, max(n_rows, SHORT_STREAM))._replace(rows=stream.centers)
     if leaders.grows:
         leaders = leaders._replace(radius=stream.radius)
     leaders = leader.follow(data, leaders, options.nan_policy)
@@ -102,7 +106,13 @@ def _leader_batch(
 def fit_batch(data: Dataset, options: Any, stream: Stream, labels: LabelSink | None) -> tuple[Model, Stream]:
     """Take in a batch. The model's centres are the whole stream's; its counts and errors are this batch's."""
     step = _kmeans_batch if isinstance(options, KMeansOptions) else _leader_batch
-    try:
-        return step(data, options, stream.astype(data.dtype), labels)
-    except OutOfRange:
-        raise InputError("the batch holds values too large to square: scale them down") from None
+    # A narrower batch must not cost the stream its precision.
+    if stream.n_rows and stream.centers.dtype.itemsize > data.dtype.itemsize:
+        data.transform = partial(np.asarray, dtype=np.float64)
+    else:
+        stream = stream.astype(data.dtype)
+    with suppress(OutOfRange):
+        model, stream = step(data, options, stream, labels)
+        if not (are_vanishing(model.centers) and model.centers.any()):
+            return model, stream
+    raise InputError("the batch holds values too large or too small to square: rescale them")

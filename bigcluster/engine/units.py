@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from bigcluster.engine.outcome import Outcome
+from bigcluster.errors import InputError
 from bigcluster.runtime import Block, Dataset
-from bigcluster.spaces.screening import LARGEST, OutOfRange, magnitude
+from bigcluster.spaces.screening import LARGEST, OutOfRange, are_vanishing, magnitude
 
 
 def factor_for(largest: float) -> float:
@@ -22,8 +23,17 @@ def scaled(factor: float, rows: np.ndarray) -> np.ndarray:
     return rows if factor == 1 else np.multiply(rows, factor, dtype=np.float64)
 
 
-def _block_magnitude(block: Block) -> float:
-    return magnitude(block.rows)
+def _block_magnitudes(block: Block) -> tuple[float, float]:
+    """The largest magnitude, and that of a typical row."""
+    sizes = np.abs(block.rows).max(axis=1)
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return (
+        (float(sizes.max()), float(np.quantile(sizes, 0.5, method="lower"))) if len(sizes) else (0, math.inf)
+    )
+
+
+def _widest(left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
+    return max(left[0], right[0]), min(left[1], right[1])
 
 
 def in_safe_units(
@@ -36,12 +46,17 @@ def in_safe_units(
     outcome = None
     try:
         outcome = run(data, 1.0)
-        if outcome.centers.dtype == np.float32 or magnitude(outcome.centers) >= 1 / LARGEST:
+        if not are_vanishing(outcome.centers):
             return outcome, 1.0
     except OutOfRange:
         pass
-    largest = data.reduce("Measuring", _block_magnitude, max)
+    largest, typical = data.reduce("Measuring", _block_magnitudes, _widest)
     factor = factor_for(largest if given is None else max(largest, magnitude(given)))
+    if factor < 1 and typical * factor < 1 / LARGEST:
+        raise InputError(
+            f"values as large as {largest:.3g} are too far from others of {typical:.3g} to measure both: "
+            "if they mark missing data, make them NaN"
+        )
     if outcome is None or factor != 1:
         data.transform = partial(scaled, factor)
         outcome = run(data, factor)

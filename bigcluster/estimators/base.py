@@ -27,9 +27,14 @@ def _is_stored(X: Any) -> bool:
     return isinstance(X, str | PathLike) or type(X).__module__.partition(".")[0] in _LAZY_LIBRARIES
 
 
-def _lazy_labels(source: Source, model: Model) -> Any:
+def _label(source: Source, model: Model) -> Any:
     data = engine.plan_predict(source, None, model, model.options["memory_limit"])
     return engine.label(data, model, "omit")
+
+
+def _lazy_labels(source: Source, model: Model) -> Callable[[], Any]:
+    # With centres of their own, since the user may edit `cluster_centers_` in place.
+    return partial(_label, source, replace(model, centers=model.centers.copy()))
 
 
 def checked_centers(centers: Any, name: str) -> np.ndarray:
@@ -78,21 +83,23 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         data = engine.plan_fit(source, open_weights(sample_weight, source), options, self.memory_limit)
         sink = None if _is_stored(X) and not source.in_memory else LabelArray(source.n_rows)
         model = engine.fit(data, options, sink, self._start(source, options))
-        self._adopt(model, sink.values if sink else partial(_lazy_labels, source, model))
+        self._adopt(model, sink.values if sink else _lazy_labels(source, model))
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in one batch of an endless stream. `labels_`, `counts_` and `inertia_` describe that batch."""
         fitted = self.__sklearn_is_fitted__()
         options, source = self._options(), self._open(X, reset=not fitted)
-        if fitted:
-            stream = self._stream or engine.Stream.after(self._current_model())
-        else:
+        if not fitted:
             stream = engine.Stream.begin(source.n_features, self._start(source, options))
+        elif (model := self._current_model()) is not self._model:
+            stream = engine.Stream.begin(source.n_features, model.centers)
+        else:
+            stream = self._stream or engine.Stream.after(model)
         data = engine.plan_batch(source, open_weights(sample_weight, source), options, self.memory_limit)
         sink = None if _is_stored(X) and not source.in_memory else LabelArray(source.n_rows)
         model, stream = engine.fit_batch(data, options, stream, sink)
-        self._adopt(model, sink.values if sink else partial(_lazy_labels, source, model))
+        self._adopt(model, sink.values if sink else _lazy_labels(source, model))
         self._stream = stream
         return self
 
@@ -128,6 +135,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     def _current_model(self) -> Model:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+        Options(nan_policy=self.nan_policy)  # It may have been set since the fit.
         if self.cluster_centers_ is self._model.centers:
             return self._model
         return replace(self._model, centers=checked_centers(self.cluster_centers_, "cluster_centers_"))

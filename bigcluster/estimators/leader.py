@@ -24,7 +24,7 @@ class Leader(Clusterer):
     cluster_centers_ : array of shape (n_leaders, d)
         The leaders, which are rows of the data.
     radius_ : float
-        Every row is within this distance of its leader.
+        Every row with weight is within this distance of its leader.
     labels_, inertia_, counts_, radii_, n_passes_, n_skipped_
         As in `KMeans`.
 

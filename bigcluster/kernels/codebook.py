@@ -27,7 +27,7 @@ class Codebook(NamedTuple):
     shortest: float
     """The least norm of a centre."""
     terms: np.ndarray
-    """Per centre: SQUARED_NORM; and alike within a group, REACH, at least its norm, and STEP, a byte's unit."""
+    """Per centre, SQUARED_NORM. Alike within a group: REACH, at least the norm, and STEP, a byte's unit."""
     floats: np.ndarray
     """-2 c."""
     words: np.ndarray

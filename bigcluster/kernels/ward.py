@@ -59,8 +59,9 @@ def merge_neighbors(centers: np.ndarray, weights: np.ndarray, graph: np.ndarray,
         clock += 1
         if made >= max(changed[cell], changed[partner]):
             total = weights[cell] + weights[partner]
+            share = weights[partner] / total
             for f in range(centers.shape[1]):
-                centers[cell, f] += (centers[partner, f] - centers[cell, f]) * (weights[partner] / total)
+                centers[cell, f] += (np.float64(centers[partner, f]) - centers[cell, f]) * share
             weights[cell], weights[partner], parents[partner] = total, 0.0, cell
             ring[cell], ring[partner] = ring[partner], ring[cell]
             changed[cell] = changed[partner] = clock

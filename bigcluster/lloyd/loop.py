@@ -15,8 +15,8 @@ from bigcluster.spaces.euclidean import ALL_ROWS, Totals
 WORTH_THREADS = 5e7
 """Multiply-adds in one iteration, beyond which it is spread over the cores."""
 
-Total = Callable[[np.ndarray, int], Totals]
-"""Totals up all rows for these centres, keeping this many strays."""
+Total = Callable[[np.ndarray, int, bool], Totals]
+"""Totals up all rows for these centres, keeping this many strays, and distinct ones or not."""
 
 _REASONS = {lloyd.NO_CHANGE: "no_change", lloyd.ERROR_TOL: "error_tol", lloyd.MAX_ITER: "max_iter"}
 
@@ -43,10 +43,12 @@ def refine(
     With `must_step`, a small gain is no reason to leave out the first step.
     """
     centers, means, course = centers.copy(), centers.copy(), np.zeros(4)
-    reasons, n_strays = _REASONS, N_STRAYS
+    reasons, n_empty = _REASONS, 0
     while True:
-        sums, stats, _, strays = totals = totals or total(centers, min(n_strays, len(centers)))
-        n_strays = max(N_STRAYS, 4 * int(np.count_nonzero(stats[:, WEIGHT] == 0)))
+        # If clusters are still empty after a step that filled them, it gave them copies of one row.
+        totals = totals or total(centers, min(max(N_STRAYS, n_empty), len(centers)), n_empty > 0)
+        sums, stats, _, strays = totals
+        n_empty = int(np.count_nonzero(stats[:, WEIGHT] == 0))
         candidates = strays.rows, strays.weights, ALL_ROWS, strays.labels, strays.distances
         # Filling an empty cluster edits the totals, which may be a worker's read-only buffers.
         sums, stats = np.require(sums, requirements="W"), np.require(stats, requirements="W")

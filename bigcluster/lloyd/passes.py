@@ -26,15 +26,15 @@ def check_block(block: Block, skipped: int, nan_policy: NanPolicy) -> None:
 
 
 def _label_block(
-    centers: Centers, n_strays: int, nan_policy: NanPolicy, block: Block
+    centers: Centers, strays: tuple[int, bool], nan_policy: NanPolicy, block: Block
 ) -> tuple[np.ndarray, Totals]:
-    labels, _, totals = centers.total(block.rows, block.weights, n_strays)
+    labels, _, totals = centers.total(block.rows, block.weights, *strays)
     check_block(block, totals.skipped, nan_policy)
     return labels, totals
 
 
-def _total_block(centers: Centers, n_strays: int, nan_policy: NanPolicy, block: Block) -> Totals:
-    return _label_block(centers, n_strays, nan_policy, block)[1]
+def _total_block(centers: Centers, strays: tuple[int, bool], nan_policy: NanPolicy, block: Block) -> Totals:
+    return _label_block(centers, strays, nan_policy, block)[1]
 
 
 def total_dataset(
@@ -44,15 +44,18 @@ def total_dataset(
     labels: LabelSink | None,
     centers: np.ndarray,
     n_strays: int = 0,
+    distinct: bool = False,
 ) -> Totals:
     """Total the clusters over all rows, and write the labels if there is a place for them."""
-    arguments = Centers(centers, data.n_rows), n_strays, nan_policy
+    arguments = Centers(centers, data.n_rows), (n_strays, distinct), nan_policy
     if labels is None:
         return data.reduce(phase, partial(_total_block, *arguments), Totals.merge)
     return data.label(phase, partial(_label_block, *arguments), Totals.merge, labels)
 
 
-def total_rows(rows: np.ndarray, weights: np.ndarray, centers: np.ndarray, n_strays: int) -> Totals:
+def total_rows(
+    rows: np.ndarray, weights: np.ndarray, centers: np.ndarray, n_strays: int, distinct: bool = False
+) -> Totals:
     """The same over an array that this process holds."""
-    total = partial(_total_block, Centers(centers, len(rows)), n_strays, "raise")
+    total = partial(_total_block, Centers(centers, len(rows)), (n_strays, distinct), "raise")
     return reduce_rows(rows, weights, centers.size, total, Totals.merge)

@@ -45,5 +45,7 @@ def merge_cells(summary: Summary, size: int) -> Summary:
         merges = len(centers) - max(size, len(centers) // SHRINK)
         scatter += merge_neighbors(centers, weights, _neighbor_graph(centers), merges)
         left = weights > 0
+        if left.all():
+            raise FloatingPointError("no two cells can be merged at a finite cost")
         centers, weights = centers[left], weights[left]
     return Summary(centers, weights, scatter)

@@ -26,12 +26,21 @@ class Strays(NamedTuple):
     distances: np.ndarray
     """Squared."""
     most: int
+    distinct: bool
+    """Whether rows at the same distance, which are mostly copies, count once."""
 
     def merge(self, other: "Strays") -> "Strays":
-        both = [np.concatenate(pair) for pair in zip(self[:-1], other[:-1], strict=True)]
-        kept = np.argsort(-both[-1], kind="stable")[: self.most]
+        both = [np.concatenate(pair) for pair in zip(self[:4], other[:4], strict=True)]
+        kept = _farthest(both[3], both[1], self.most, self.distinct)
         rows, weights, labels, distances = (column[kept] for column in both)
-        return Strays(rows, weights, labels, distances, self.most)
+        return Strays(rows, weights, labels, distances, self.most, self.distinct)
+
+
+def _farthest(distances: np.ndarray, weights: np.ndarray, count: int, distinct: bool) -> np.ndarray:
+    if not distinct:
+        return farthest(distances, weights, ALL_ROWS, count)
+    values, firsts = np.unique(distances * (weights > 0) if len(weights) else distances, return_index=True)
+    return firsts[values > 0][::-1][:count]
 
 
 class Totals(NamedTuple):
@@ -119,7 +128,7 @@ class Centers:
         return nearby(rows, self._book, min(count, len(self.values)))
 
     def total(
-        self, rows: np.ndarray, weights: np.ndarray | None, n_strays: int = 0
+        self, rows: np.ndarray, weights: np.ndarray | None, n_strays: int = 0, distinct: bool = False
     ) -> tuple[np.ndarray, np.ndarray, Totals]:
         """Each row's label and squared distance (-1 and 0 if it is not finite), and the clusters' totals."""
         rows = rows.astype(self.values.dtype, copy=False)
@@ -133,7 +142,7 @@ class Centers:
             add_up(rows, given, ALL_ROWS, 0, len(rows), self.values, labels, distances, sums, stats)
         if rows.dtype == np.float64 and stats[:, FARTHEST].max() > 2.0**900:
             raise OutOfRange
-        far = farthest(distances, given, ALL_ROWS, n_strays)
+        far = _farthest(distances, given, n_strays, distinct)
         far_weights = np.ones(len(far)) if weights is None else weights[far]
-        strays = Strays(rows[far], far_weights, labels[far], distances[far], n_strays)
+        strays = Strays(rows[far], far_weights, labels[far], distances[far], n_strays, distinct)
         return labels, distances, Totals(sums, stats, skipped, strays)

@@ -20,9 +20,13 @@ def check_range(rows: np.ndarray) -> None:
         raise OutOfRange
 
 
-def magnitude(rows: np.ndarray) -> float:
-    """The largest finite absolute value."""
-    return float(np.abs(rows).max(where=np.isfinite(rows), initial=0))
+def are_vanishing(rows: np.ndarray) -> bool:
+    """Whether all values are too small to square, or zero."""
+    return rows.dtype == np.float64 and all_within(np.ascontiguousarray(rows), 1 / LARGEST)
+
+
+def magnitude(centers: np.ndarray) -> float:
+    return float(max(centers.max(), -centers.min()))
 
 
 def refuse_missing(rows: np.ndarray, numbers: np.ndarray | range) -> None:

@@ -124,6 +124,54 @@ def test_several_rare_clusters_are_found(seed):
     assert sorted(KMeans(16, random_state=0).fit(rows).counts_)[:12] == [5] * 12
 
 
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+def test_heavy_tails_cost_no_more_error_than_in_scikit_learn(effort):
+    rows = np.random.default_rng(0).lognormal(0, 3, (100_000, 1))
+    theirs = sklearn.cluster.KMeans(100, random_state=0).fit(rows).inertia_
+    assert KMeans(100, effort=effort, random_state=0).fit(rows).inertia_ < 1.1 * theirs
+
+
+@pytest.mark.parametrize("precluster", ["auto", "divide"])
+def test_many_far_groups_in_the_last_block(precluster):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1_000_000, 2))
+    rows[-2000:] += np.repeat(rng.uniform(-3000, 3000, (200, 2)), 10, axis=0)
+    assert KMeans(220, precluster=precluster, random_state=0).fit(rows).inertia_ < 0.19 * len(rows)
+
+
+def test_one_far_row_does_not_end_the_fit_early():
+    rows = np.random.default_rng(0).normal(size=(20_000, 8)).astype("f4")
+    rows[0] = 1e6
+    default, thorough = (KMeans(200, tol=tol, random_state=0).fit(rows).inertia_ for tol in (1e-4, 0))
+    assert default < 1.002 * thorough
+
+
+def test_copies_of_a_few_rows_do_not_take_a_pass_for_each_empty_cluster():
+    rows = np.repeat(np.random.default_rng(0).normal(size=(500, 3)), 200, axis=0)
+    model = KMeans(500, init=rows[:500], max_passes=3).fit(rows)
+    assert model.counts_.all()
+    assert model.n_passes_ <= 8
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_weights_of_any_size(dtype):
+    rng = np.random.default_rng(0)
+    rows, weights = rng.normal(size=(2000, 2)).astype(dtype), np.exp(-rng.uniform(0, 745, 2000))
+    assert_consistent(KMeans(100, random_state=0).fit(rows, sample_weight=weights), rows, weights)
+    with pytest.raises(InputError, match=r"at most 1e\+50"):
+        KMeans(2).fit(rows, sample_weight=np.full(2000, 1e305))
+
+
+def test_the_largest_values_of_a_type(blobs):
+    rows = blobs(1000, 2, 4)[0]
+    rows[0] = np.finfo("f8").min
+    with pytest.raises(InputError, match="if they mark missing data, make them NaN"):
+        KMeans(5).fit(rows)
+    rows[:2] = [[3.4e38], [-3.4e38]]
+    for k in 1, 6:
+        assert np.isfinite(KMeans(k, random_state=0).fit(rows.astype("f4")).inertia_)
+
+
 @pytest.mark.parametrize("n", [30, 300_000])
 def test_weights_count_in_seeding(n):
     rows = np.repeat([[0.0], [10], [1000]], n // 3, axis=0)
@@ -231,6 +279,19 @@ def test_a_stream_ends_with_the_right_clusters_in_bounded_memory(shuffled, blobs
     assert adjusted_rand_score(truth, model.predict(rows)) == 1
     assert model._stream.summary.size < 2000
     np.testing.assert_array_equal(model.labels_, earlier)
+
+
+def test_a_narrower_batch_leaves_the_stream_its_precision(blobs):
+    model = KMeans(4, random_state=0).partial_fit(blobs(1000, 2, 4)[0] + 1e9)
+    before = model.cluster_centers_.copy()
+    model.partial_fit(np.zeros((1, 2), "u1"), sample_weight=[0])
+    np.testing.assert_allclose(model.cluster_centers_, before, rtol=1e-12)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_a_stream_refuses_extreme_units(unit, blobs):
+    with pytest.raises(InputError, match="too large or too small to square"):
+        KMeans(4).partial_fit(blobs(1000, 2, 4)[0] * unit)
 
 
 def test_a_stream_goes_on_from_a_fit_one_row_at_a_time():
