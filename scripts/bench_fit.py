@@ -140,7 +140,10 @@ def best(folder: Path) -> Table:
     names = ["bigcluster best", "bkmeans"]
     yield "", *names
     for name, k in WORKLOADS:
-        yield f"{name}, k={k}", *_cells({who: measure(who, _rows(folder, name), k) for who in names})
+        yield (
+            f"{name}, k={k}",
+            *_cells({who: measure(who, _rows(folder, name), k, limit=150) for who in names}),
+        )
 
 
 def small(_: Path) -> Table:
@@ -158,7 +161,7 @@ def small(_: Path) -> Table:
 
 
 def battery(folder: Path) -> Table:
-    """Needs FOLDER/battery, with NAME.npz files holding X, and lowest_sse.json giving each one's k and sse."""
+    """Needs FOLDER/battery, with X in each NAME.npz, and each name's k and sse in lowest_sse.json."""
     import sklearn.cluster
 
     from bigcluster import KMeans

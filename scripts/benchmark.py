@@ -8,6 +8,7 @@ docs/benchmarks.md describes each part.
 
 import argparse
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -47,6 +48,7 @@ def main() -> None:
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
     use_best_blas_kernels()
+    subprocess.check_call([sys.executable, "-c", "import bigcluster.kernels"])  # Compiles, if need be.
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.parts or PARTS:
         print(f"\n## {name}\n")

@@ -65,7 +65,7 @@ def _rescue(
     """Make the first pass, and go on for as long as its farthest rows show groups that the sample missed."""
     # A group much larger than the gaps between sampled rows is all but sure to be in the sample.
     n_strays = min(max(4 * data.n_rows // sample.size + len(centers) // 4, 16), MOST_STRAYS)
-    least_gain = max(LEAST_RESCUE, BUDGETS[options.effort].error_tol / 4)
+    least_gain = max(LEAST_RESCUE, BUDGETS[options.effort].error_tol / 10)
     totals = total(centers, n_strays, False)
     for _ in range(min(MOST_RESCUES, _passes_left(data, options))):
         # The strays stay in the sample, or the next rescue would take back the centres of this one.

@@ -35,7 +35,7 @@ class Budget(NamedTuple):
 BUDGETS: dict[Effort, Budget] = {
     "fast": Budget(
         sample_per_cluster=(160, 512), sample_share=1 / 32, cells_per_cluster=3, care=0.7, tries=1,
-        patience=3, breathing=0.1, deep_breathing=0, polishing=0.1, error_tol=4e-2, steps=1,
+        patience=3, breathing=0.1, deep_breathing=0, polishing=0.1, error_tol=0.1, steps=1,
     ),
     "balanced": Budget(
         sample_per_cluster=(256, 4096), sample_share=1 / 8, cells_per_cluster=8, care=1, tries=1,
