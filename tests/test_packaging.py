@@ -37,7 +37,7 @@ def test_every_imported_library_is_a_dependency():
 
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in PROJECT["dependencies"]}
     declared |= {"distributed", "llvmlite"}  # dask and numba pin these to their own versions.
-    declared |= {"dask-jobqueue", "dask_jobqueue"}  # an extra, whose absence is a one-line error
+    declared |= {"aiohttp", "dask-jobqueue", "dask_jobqueue"}  # extras, whose absence is a one-line error
     providers = packages_distributions()
     libraries = imported - sys.stdlib_module_names - {"bigcluster"}
     assert {

@@ -15,6 +15,8 @@ from bigcluster.summary.sample import sample_dataset
 LEAST_SAMPLE = 4096
 TELLING_SAMPLE = 16384
 """It takes about this many rows to tell apart solutions whose errors differ by 0.1%."""
+SAMPLE_VALUES = 2**22
+"""Beyond this, fetching and dividing a sample of wide rows costs more than its size gains."""
 
 
 def cell_bytes(source: Source) -> int:
@@ -35,6 +37,7 @@ def _sample_size(data: Dataset, options: KMeansOptions) -> int:
         return 0
     n, budget = data.n_rows, BUDGETS[options.effort]
     least, most = (options.n_clusters * rows for rows in budget.sample_per_cluster)
+    most = min(most, max(most // 4, SAMPLE_VALUES // data.n_features))
     size = max(least, min(int(n * budget.sample_share), most), LEAST_SAMPLE)
     if options.effort != "fast":
         size = max(size, min(n // 4, TELLING_SAMPLE))

@@ -87,10 +87,12 @@ def test_all_workers_replaced_with_the_rows_that_they_held(cluster, store, calm,
             cluster.add()
 
     cluster.resize(2)
+    first_crew = set(cluster.workers)
     with show_progress(saboteur := Saboteur(replace)):
         found = fit(store, RESIDENT, tmp_path / "result.zarr")
     assert found == calm(RESIDENT)
-    assert "Waiting for a worker" in saboteur.phases
+    assert "Pass 3" in saboteur.phases
+    assert first_crew.isdisjoint(cluster.addresses())
 
 
 def test_a_late_worker_takes_part_in_the_pass_under_way(cluster, store, calm, tmp_path):
