@@ -91,7 +91,9 @@ def _measure(name: str, rows: np.ndarray, k: int, answer: Any) -> None:
 
 def measure(name: str, rows: np.ndarray, k: int, limit: float = 600) -> Run | str:
     """The medians over the seeds, or why there are none."""
-    context = multiprocessing.get_context("fork")
+    context = multiprocessing.get_context(
+        "spawn"
+    )  # A forked child hangs in OpenMP if its parent has used it.
     ours, theirs = context.Pipe(duplex=False)
     child = context.Process(target=_measure, args=(name, rows, k, theirs))
     child.start()

@@ -4,7 +4,7 @@ import numpy as np
 
 from bigcluster.kernels.lloyd import Rule
 from bigcluster.lloyd.loop import Clusters, settle
-from bigcluster.solvers.ward import merge_cells
+from bigcluster.solvers.ward import BENEFIT_OF_DOUBT, merge_cells
 from bigcluster.spaces.euclidean import Centers
 from bigcluster.summary.cells import Summary
 
@@ -30,6 +30,14 @@ def _far_cells(
     return winners[np.argsort(-urgency)[:count]]
 
 
+def _are_far_apart(clusters: Clusters) -> bool:
+    """Whether any merge would cost far more than the error of any cluster, which is all a split can save."""
+    if not clusters.weights.all():
+        return False
+    merged = merge_cells(Summary(clusters.centers, clusters.weights), len(clusters.centers) - 1)
+    return merged.scatter > BENEFIT_OF_DOUBT * clusters.errors.max()
+
+
 def breathe(
     cells: Summary, best: Clusters, rule: Rule, patience: int, steps: float, rng: np.random.Generator
 ) -> Clusters:
@@ -37,7 +45,9 @@ def breathe(
     k, shares = len(best.centers), None
     deepest = depth = max(3.0, k / 10)
     failures = 0
-    while failures < patience and steps >= LEAST_STEPS and best.error > 0 and k > 1:
+    if k < 2 or steps < LEAST_STEPS or _are_far_apart(best):
+        return best
+    while failures < patience and steps >= LEAST_STEPS and best.error > 0:
         shares = shares or _shares(cells, best.centers)
         added = cells.centers[_far_cells(*shares, best.errors, round(depth), rng)]
         full = settle(

@@ -15,6 +15,8 @@ from bigcluster.spaces.euclidean import ALL_ROWS
 from bigcluster.summary.cells import Summary
 from bigcluster.summary.divide import divide
 
+FEW_ROWS = 2000
+"""These are polished until none moves, so dividing them need not be careful."""
 ROWS_PER_CELL = 400
 STEPS_PER_RESTART = 150
 MOST_RESTARTS = 5
@@ -44,8 +46,9 @@ def _cells(
     size = max(size, min(int(budget.breathing * n_rows / ROWS_PER_CELL), 32 * k))
     # Dividing also puts neighbours next to each other, which merging needs if they are many.
     size = min(size, most, max(summary.size // 2, WINDOW, k))
+    care = min(thorough * budget.care, 2) * (0.5 if summary.size < FEW_ROWS else 1)
     while True:
-        cells = divide(summary, size, int(rng.integers(2**62)), min(thorough * budget.care, 2))
+        cells = divide(summary, size, int(rng.integers(2**62)), care)
         if cells.size >= k or cells.scatter == summary.scatter:
             return cells
         size *= 2  # Duplicate rows used up the quotas.

@@ -5,12 +5,9 @@ import numpy as np
 from bigcluster.kernels.lloyd import Rule
 from bigcluster.lloyd.loop import settle
 from bigcluster.solvers.effort import MOMENTUM
-from bigcluster.solvers.ward import merge_cells
+from bigcluster.solvers.ward import BENEFIT_OF_DOUBT, merge_cells
 from bigcluster.spaces.euclidean import Totals
 from bigcluster.summary.cells import Summary
-
-BENEFIT_OF_DOUBT = 2.5
-"""Merging two clusters can look this many times dearer than it is once their neighbours have adjusted."""
 
 
 def _without_strays(centers: np.ndarray, totals: Totals) -> tuple[Summary, float]:

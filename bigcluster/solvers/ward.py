@@ -10,6 +10,9 @@ from bigcluster.runtime import parallel_map
 from bigcluster.spaces.euclidean import Centers
 from bigcluster.summary.cells import Summary
 
+BENEFIT_OF_DOUBT = 2.5
+"""Merging two clusters can look this many times dearer than it is once their neighbours have adjusted."""
+
 NEIGHBORS = 8
 SHRINK = 3
 """The graph is drawn anew whenever the cells have become this many times fewer."""
